@@ -9,10 +9,9 @@ use crate::error::Quoted;
 use crate::limits::MAX_METADATA_BYTES;
 use crate::media_type::strip_prefix_ignoring_case;
 use crate::reader::Reader;
-use crate::{Error, ErrorKind, Result, time};
+use crate::{Error, ErrorKind, Result, binary, time};
 
 const VERSION: u8 = 1;
-const RESERVED_PREFIXES: [&str; 4] = ["ce-", "ce_", "cloudEvents_", "cloudEvents:"];
 
 mod tag {
     pub(super) const NULL: u8 = 0;
@@ -123,7 +122,7 @@ impl Headers {
     /// whatever starts with `ce-`, `ce_`, `cloudEvents_` or `cloudEvents:`.
     pub fn insert(&mut self, key: &str, value: impl Into<HeaderValue>) -> Result<()> {
         let has_prefix = |prefix: &&str| strip_prefix_ignoring_case(key, prefix).is_some();
-        if key.is_empty() || rules::is_reserved(key) || RESERVED_PREFIXES.iter().any(has_prefix) {
+        if key.is_empty() || rules::is_reserved(key) || binary::PREFIXES.iter().any(has_prefix) {
             return Err(Error::envelope(format!("the header key {} is reserved: choose another", Quoted(key))));
         }
         self.replace(key, Some(&value.into()))

@@ -3,6 +3,7 @@
 // Lets the derive name this crate in the same way inside it, in its tests and in its doc examples.
 extern crate self as messaging_core;
 
+pub mod binary;
 pub mod codec;
 mod domain_events;
 mod envelope;
@@ -10,6 +11,9 @@ mod error;
 mod failure;
 mod handler;
 mod headers;
+#[cfg(feature = "http")]
+pub mod http;
+pub mod json;
 pub mod limits;
 mod media_type;
 mod message;
@@ -18,6 +22,7 @@ mod reader;
 mod scrub;
 pub mod segment;
 mod time;
+mod wire;
 
 pub use bytes::Bytes;
 pub use jiff::Timestamp;
@@ -36,6 +41,7 @@ pub use message::Protobuf;
 pub use message::{Contract, Foreign, Message, MessageType, Registry, RegistryBuilder, Serialization};
 pub use names::{Address, Destination, Identity, InstanceId, Service, Source, Subscriber, Topic};
 pub use scrub::scrub;
+pub use wire::ExtensionNames;
 
 /// What the derive's output refers to.
 #[doc(hidden)]

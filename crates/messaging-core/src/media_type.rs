@@ -62,3 +62,12 @@ fn after_closing_quote(text: &str) -> Option<&str> {
         }
     }
 }
+
+/// Whether data of this type is UTF-8 text, as far as its label tells.
+pub(crate) fn is_text(content_type: &str) -> bool {
+    let names_other_charset = content_type.split(';').skip(1).any(|parameter| {
+        strip_prefix_ignoring_case(parameter.trim_ascii(), "charset=")
+            .is_some_and(|charset| !charset.trim_matches('"').eq_ignore_ascii_case("utf-8"))
+    });
+    (strip_prefix_ignoring_case(content_type, "text/").is_some() || is_xml(content_type)) && !names_other_charset
+}

@@ -1,5 +1,4 @@
 use quick_xml::events::Event;
-use serde::Serialize;
 
 use super::{Codec, Visit};
 use crate::limits::{self, MAX_NESTING};
@@ -15,7 +14,7 @@ impl Codec for Xml {
 
     fn encode(&self, message: &dyn erased_serde::Serialize, out: &mut Vec<u8>) -> Result<(), BoxError> {
         let start = out.len();
-        message.serialize(quick_xml::se::Serializer::new(&mut Append(out)))?;
+        quick_xml::se::to_utf8_io_writer(&mut *out, message)?;
         Ok(check_nesting(str::from_utf8(&out[start..])?)?)
     }
 
@@ -24,15 +23,6 @@ impl Codec for Xml {
         check_nesting(text)?;
         let mut deserializer = quick_xml::de::Deserializer::from_str(text);
         Ok(visit(&mut <dyn erased_serde::Deserializer>::erase(&mut deserializer))?)
-    }
-}
-
-struct Append<'a>(&'a mut Vec<u8>);
-
-impl std::fmt::Write for Append<'_> {
-    fn write_str(&mut self, text: &str) -> std::fmt::Result {
-        self.0.extend_from_slice(text.as_bytes());
-        Ok(())
     }
 }
 
