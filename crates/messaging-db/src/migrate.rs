@@ -1,5 +1,5 @@
 use serde::Deserialize;
-use sqlx::Connection;
+use sqlx::{Connection, SqlStr};
 
 use crate::backend::sealed::Argument;
 use crate::{Backend, Dialect, Error, Namespace};
@@ -63,7 +63,7 @@ impl Migrations {
             Dialect::Postgres => POSTGRES_BEGIN,
             Dialect::MySql => return self.upgrade_under_named_lock::<DB>(connection, names).await,
         };
-        let mut transaction = connection.begin_with(begin).await?;
+        let mut transaction = connection.begin_with(SqlStr::from_static(begin)).await?;
         self.upgrade::<DB>(&mut transaction, names).await?;
         Ok(transaction.commit().await?)
     }
