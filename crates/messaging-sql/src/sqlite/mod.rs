@@ -1,0 +1,126 @@
+//! SQLite, with one writing connection for the process and a few that read.
+
+mod claim;
+mod connection;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use messaging_db::{Dialect, Migration, Migrations, Setup};
+use messaging_ports::async_trait;
+use sqlx::Sqlite;
+use sqlx::sqlite::SqliteConnectOptions;
+use tokio::time::sleep;
+
+use self::connection::Link;
+use crate::hub::Hub;
+use crate::options::invalid;
+use crate::store::Value::Ints;
+use crate::store::{Claim, Claimed, Connection, Connections, Mode, Result, Row, Session, Store, setup_fault};
+use crate::{SqlOptions, SqlTransport};
+
+const MIGRATIONS: Migrations = Migrations {
+    component: "transport",
+    steps: &[Migration {
+        oldest_code: 1,
+        sql: concat!(
+            include_str!("../../migrations/1_sqlite_tables.sql"),
+            include_str!("../../migrations/1_shared.sql")
+        ),
+    }],
+};
+
+const READERS: usize = 3;
+/// How often to see whether the log has changed.
+const WATCH_INTERVAL: Duration = Duration::from_millis(25);
+
+impl SqlTransport {
+    /// A transport on the file at `sqlite://PATH`, which is created at the start if it is missing. Many processes may
+    /// share it, on a local disk.
+    pub fn sqlite(url: &str, options: SqlOptions) -> messaging_core::Result<Self> {
+        let connect = messaging_db::sqlite::options(url).map_err(invalid)?;
+        // The page size counts only for a new file. The log shrinks again after a burst.
+        let connect = connect.page_size(16 << 10).pragma("journal_size_limit", (64 << 20).to_string());
+        Self::new(
+            Dialect::Sqlite,
+            MIGRATIONS,
+            options,
+            Box::new(move |names, options, _| {
+                let writer = Connections::new(names.clone(), 1, options.timeout);
+                let readers = Connections::new(names.clone(), READERS, options.timeout);
+                Box::new(SqliteStore { connect: connect.clone(), writer, readers })
+            }),
+        )
+    }
+}
+
+struct SqliteStore {
+    connect: SqliteConnectOptions,
+    writer: Connections,
+    readers: Connections,
+}
+
+#[async_trait]
+impl Store for SqliteStore {
+    async fn prepare(&self, setup: Setup) -> Result<()> {
+        let mut connection = messaging_db::sqlite::connect(&self.connect, setup).await.map_err(setup_fault)?;
+        MIGRATIONS.run::<Sqlite>(&mut connection, self.writer.names(), setup).await.map_err(setup_fault)?;
+        // Kept as the first reader, because closing a file's last connection writes its log back.
+        self.readers.session(Mode::Read, async { Ok(Link::boxed(connection)) }).await.map(drop)
+    }
+
+    async fn session(&self, mode: Mode) -> Result<Session<'_>> {
+        let connections = if matches!(mode, Mode::Read | Mode::Lookup) { &self.readers } else { &self.writer };
+        connections.session(mode, async { Box::pin(self.connect()).await }).await
+    }
+
+    async fn claim(&self, claim: &Claim) -> Result<Option<Claimed>> {
+        let mut session = self.session(Mode::Lax).await?;
+        let claimed = claim::claim(&mut session, claim).await?;
+        session.commit().await?;
+        drop(session);
+        let Some(mut claimed) = claimed else { return Ok(None) };
+        // Outside the transaction, so that others can write meanwhile.
+        if !claimed.rows.is_empty() {
+            let segments: Vec<_> = claimed.rows.iter().map(|(span, _)| span.segment).collect();
+            let read = "SELECT id, body FROM {p}segments WHERE id = ANY($1)";
+            claimed.add_bodies(self.session(Mode::Read).await?.query(read, &[Ints(&segments)]).await?)?;
+        }
+        Ok(Some(claimed))
+    }
+
+    async fn poll(&self, consumers: &[i64]) -> Result<Vec<Row>> {
+        let poll = "SELECT d.*, p.* FROM {p}deadlines d LEFT JOIN {p}pulses p ON p.id = ANY($1)";
+        self.session(Mode::Read).await?.query(poll, &[Ints(consumers)]).await
+    }
+
+    /// Every commit writes to the log, and looking at a file's time costs far less than a query.
+    async fn listen(&self, hub: &Hub) {
+        let file = self.connect.get_filename();
+        let mut log = file.canonicalize().unwrap_or_else(|_| file.to_owned()).into_os_string();
+        log.push("-wal");
+        let (log, mut last, mut settling) = (PathBuf::from(log), None, false);
+        loop {
+            let stamp = log.metadata().and_then(|log| Ok((log.modified()?, log.len()))).ok();
+            hub.set_listening(stamp.is_some());
+            let changed = std::mem::replace(&mut last, stamp) != stamp;
+            // A commit shows only once it is on the disk, so look again after the last change.
+            if changed || settling {
+                hub.poll_within(Duration::ZERO);
+            }
+            settling = changed;
+            sleep(WATCH_INTERVAL).await;
+        }
+    }
+
+    async fn close(&self) {
+        self.readers.close().await;
+        self.writer.close().await;
+    }
+}
+
+impl SqliteStore {
+    async fn connect(&self) -> Result<Box<dyn Connection>> {
+        messaging_db::sqlite::connect(&self.connect, Setup::Check).await.map(Link::boxed).map_err(setup_fault)
+    }
+}
