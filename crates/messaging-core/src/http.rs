@@ -87,7 +87,7 @@ impl HttpBinding {
 }
 
 fn insert(headers: &mut HeaderMap, name: &str, value: &str) -> Result<()> {
-    let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
+    let header = HeaderName::try_from(name).ok().zip(HeaderValue::from_bytes(value.as_bytes()).ok());
     match header.map(|(name, value)| headers.try_insert(name, value)) {
         Some(Ok(None)) => Ok(()),
         Some(Ok(Some(_))) => Err(Error::attribute(name, "differs from another only in case, which HTTP ignores")),

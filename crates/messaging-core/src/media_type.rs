@@ -53,21 +53,27 @@ fn after_token(text: &str) -> Option<&str> {
 }
 
 fn after_closing_quote(text: &str) -> Option<&str> {
+    let is_printable = |character: &char| matches!(character, ' '..='~');
     let mut characters = text.chars();
     loop {
-        match characters.next().filter(char::is_ascii)? {
+        match characters.next().filter(is_printable)? {
             '"' => return Some(characters.as_str()),
-            '\\' => _ = characters.next().filter(char::is_ascii)?,
+            '\\' => _ = characters.next().filter(is_printable)?,
             _ => {}
         }
     }
 }
 
-/// Whether data of this type is UTF-8 text, as far as its label tells.
-pub(crate) fn is_text(content_type: &str) -> bool {
-    let names_other_charset = content_type.split(';').skip(1).any(|parameter| {
+/// Whether it has a `charset` parameter other than UTF-8.
+pub(crate) fn names_other_charset(content_type: &str) -> bool {
+    content_type.split(';').skip(1).any(|parameter| {
         strip_prefix_ignoring_case(parameter.trim_ascii(), "charset=")
             .is_some_and(|charset| !charset.trim_matches('"').eq_ignore_ascii_case("utf-8"))
-    });
-    (strip_prefix_ignoring_case(content_type, "text/").is_some() || is_xml(content_type)) && !names_other_charset
+    })
+}
+
+/// Whether data of this type is UTF-8 text, as far as its label tells.
+pub(crate) fn is_text(content_type: &str) -> bool {
+    (strip_prefix_ignoring_case(content_type, "text/").is_some() || is_xml(content_type))
+        && !names_other_charset(content_type)
 }

@@ -10,6 +10,7 @@ use super::registry::NamingPolicy;
 use super::serialization::{Format, Serialization};
 use crate::codec::Codecs;
 use crate::envelope::{Contents, Slot, Value, rules};
+use crate::error::Quoted;
 use crate::limits::MAX_MESSAGE_BYTES;
 use crate::{Envelope, Error, ErrorKind, Identity, Message, Result, Source, Topic, media_type};
 
@@ -41,9 +42,8 @@ impl<M: Message> MessageType<M> {
         let format = serialization.format(requested, codecs)?;
         let content_type = match &format {
             Format::Erased(codec, ..) if media_type::same(codec.content_type(), requested) => codec.content_type(),
-            _ => requested,
+            _ => check_label(requested).map_err(in_type)?,
         };
-        check_label(content_type).map_err(in_type)?;
         let content_type = content_type.to_owned();
         Ok(Self { names, content_type, format, serialization, codecs: codecs.clone(), key, subject })
     }
@@ -149,9 +149,16 @@ impl Names {
     }
 }
 
-fn check_label(content_type: &str) -> Result<()> {
-    rules::check_strictly(Slot::ContentType, Value::string(content_type))
-        .map_err(|error| Error::new(ErrorKind::InvalidConfiguration, error.message()))
+/// Checks a label that a contract chooses for what a built-in codec writes.
+fn check_label(content_type: &str) -> Result<&str> {
+    let problem = if !media_type::is_valid(content_type) {
+        "is not a media type"
+    } else if media_type::names_other_charset(content_type) {
+        "names a charset, but the codec writes UTF-8"
+    } else {
+        return Ok(content_type);
+    };
+    Err(Error::new(ErrorKind::InvalidConfiguration, format!("the content type {} {problem}", Quoted(content_type))))
 }
 
 #[cold]

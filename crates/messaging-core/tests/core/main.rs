@@ -1,22 +1,48 @@
 //! messaging-core through its public API.
+#![cfg(test)]
 
-use messaging_core::{Message, Registry, Source, segment};
+mod binary;
+mod codecs;
+mod envelope;
+mod errors;
+mod headers;
+mod http;
+mod json;
+mod names;
+mod registry;
+mod sdk;
+mod segment;
+mod strategies;
 
-#[derive(Debug, PartialEq, serde::Serialize, serde::Deserialize, Message)]
-#[message(topic = "orders", reply = String)]
-struct OrderPlaced {
-    #[message(key)]
-    customer: String,
+use messaging_core::{Envelope, Error, ErrorKind, Identity, Result, Source};
+
+fn source() -> Source {
+    Source::new("/shop").unwrap()
 }
 
-#[test]
-fn a_message_survives_a_segment() {
-    let ty = Registry::default().resolve::<OrderPlaced>().unwrap();
-    let order = OrderPlaced { customer: "ada".into() };
-    let envelope = ty.encode(&order, &Source::new("/shop").unwrap()).unwrap();
-    let mut packed = Vec::new();
-    segment::pack([&envelope, &envelope], &mut packed);
-    let unpacked = segment::unpack(packed.into()).unwrap();
-    assert_eq!(unpacked, [envelope.clone(), envelope]);
-    assert_eq!((unpacked[1].key(), ty.decode(&unpacked[1]).unwrap()), (Some("ada"), order));
+/// A new event of the type `placed`.
+fn fresh() -> Envelope {
+    Envelope::new(&source(), &Identity::new("placed").unwrap())
+}
+
+/// The smallest event as JSON, followed by `members`.
+fn document(members: &str) -> String {
+    let comma = if members.is_empty() { "" } else { "," };
+    format!(r#"{{"specversion":"1.0","id":"1","source":"/shop","type":"placed"{comma}{members}}}"#)
+}
+
+/// The smallest event with `members` added, read tolerantly.
+fn event(members: &str) -> Envelope {
+    messaging_core::json::from_slice(document(members).as_bytes()).unwrap()
+}
+
+fn written(envelope: &Envelope) -> String {
+    String::from_utf8(messaging_core::json::to_vec(envelope)).unwrap()
+}
+
+#[track_caller]
+fn assert_refused<T: std::fmt::Debug>(result: Result<T>, kind: ErrorKind, mentions: &str) -> Error {
+    let error = result.expect_err(mentions);
+    assert!(error.kind() == kind && error.message().contains(mentions), "expected {kind:?}, {mentions}: {error}");
+    error
 }

@@ -1,0 +1,5 @@
+#[derive(serde::Serialize, serde::Deserialize, messaging_core::Message)]
+#[message(topic = "Orders")]
+struct UpperCaseTopic;
+
+fn main() {}
