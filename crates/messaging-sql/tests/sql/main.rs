@@ -15,11 +15,13 @@ macro_rules! on {
     };
 }
 
+mod conformance;
 mod damage;
 mod formats;
 mod hints;
 mod lanes;
 mod named_lease;
+mod outages;
 mod postgres;
 mod races;
 mod retention;
@@ -33,11 +35,13 @@ fn main() -> ExitCode {
         return exit;
     }
     let mut tests = test_servers::Tests::new();
+    conformance::add(&mut tests);
     damage::add(&mut tests);
     formats::add(&mut tests);
     hints::add(&mut tests);
     lanes::add(&mut tests);
     named_lease::add(&mut tests);
+    outages::add(&mut tests);
     postgres::add(&mut tests);
     races::add(&mut tests);
     retention::add(&mut tests);
