@@ -54,7 +54,13 @@ pub trait Admin: Send + Sync {
         }
         let mut groups: Vec<_> = counted
             .into_iter()
-            .map(|((topic, subscriber, reason), (count, latest))| DeadGroup { topic, subscriber, reason, count, latest })
+            .map(|((topic, subscriber, reason), (count, latest))| DeadGroup {
+                topic,
+                subscriber,
+                reason,
+                count,
+                latest,
+            })
             .collect();
         groups.sort_by_key(|group| Reverse(group.count));
         groups.truncate(limit);

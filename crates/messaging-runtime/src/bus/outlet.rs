@@ -1,0 +1,232 @@
+//! Merges the concurrent calls for one destination. Whatever arrives during a write goes into the next, with no timer.
+
+use std::collections::VecDeque;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::Poll;
+
+use foldhash::HashMap;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use messaging_core::Destination;
+use messaging_ports::{Fault, Outgoing, Receipt, Transport};
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::oneshot;
+use tokio_util::task::TaskTracker;
+
+use crate::telemetry::SendMeters;
+
+/// The size of a write, unless one message is larger.
+pub(super) const WRITE: Size = Size { messages: 2000, bytes: 4 << 20 };
+/// A batch this large gains nothing by waiting for the write before it.
+const WORTH_OVERLAPPING: Size = Size { messages: 100, bytes: 256 << 10 };
+const MOST_WRITES: usize = 4;
+/// Reply addresses come and go, so idle outlets are forgotten once there are this many.
+const MOST_IDLE_OUTLETS: usize = 1024;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Size {
+    messages: usize,
+    bytes: usize,
+}
+
+impl Size {
+    pub(super) fn of(messages: &[Outgoing]) -> Self {
+        Self { messages: messages.len(), bytes: messages.iter().map(|message| message.envelope.size()).sum() }
+    }
+
+    pub(super) fn plus(self, other: Self) -> Self {
+        Self { messages: self.messages + other.messages, bytes: self.bytes + other.bytes }
+    }
+
+    pub(super) fn exceeds(self, limit: Self) -> bool {
+        self.messages > limit.messages || self.bytes > limit.bytes
+    }
+}
+
+pub(super) struct Outlets {
+    transport: Arc<dyn Transport>,
+    open: RwLock<HashMap<Destination, Arc<Outlet>>>,
+    writers: TaskTracker,
+}
+
+impl Outlets {
+    pub(super) fn new(transport: Arc<dyn Transport>) -> Self {
+        Self { transport, open: RwLock::default(), writers: TaskTracker::new() }
+    }
+
+    pub(super) fn get(&self, to: &Destination) -> Arc<Outlet> {
+        if let Some(outlet) = self.open.read().get(to) {
+            return outlet.clone();
+        }
+        let mut open = self.open.write();
+        if open.len() >= MOST_IDLE_OUTLETS && open.len() == open.capacity() {
+            open.retain(|_, outlet| Arc::strong_count(outlet) > 1);
+        }
+        let outlet = open.entry(to.clone()).or_insert_with(|| {
+            Arc::new(Outlet {
+                meters: SendMeters::new(self.transport.scheme(), to),
+                to: to.clone(),
+                transport: self.transport.clone(),
+                writers: self.writers.clone(),
+                writes: AtomicUsize::new(0),
+                waiting: Mutex::default(),
+            })
+        });
+        outlet.clone()
+    }
+
+    pub(super) async fn flush(&self) {
+        self.writers.close();
+        self.writers.wait().await;
+    }
+}
+
+pub(super) struct Outlet {
+    pub(super) meters: SendMeters,
+    pub(super) to: Destination,
+    transport: Arc<dyn Transport>,
+    writers: TaskTracker,
+    /// Changed only with `waiting` locked. While it is 0, nothing waits.
+    writes: AtomicUsize,
+    waiting: Mutex<Waiting>,
+}
+
+#[derive(Default)]
+struct Waiting {
+    calls: VecDeque<Call>,
+    /// A caller gave up, so its next message may be among those waiting and must not overtake its last.
+    abandoned: bool,
+}
+
+struct Call {
+    messages: Vec<Outgoing>,
+    size: Size,
+    answer: oneshot::Sender<Written>,
+}
+
+/// A batch, back with its receipts.
+pub(super) type Written = (Vec<Outgoing>, Vec<Receipt>);
+
+/// A send, and how many of its messages each caller gave.
+type Write = (BoxFuture<'static, Written>, Vec<(usize, oneshot::Sender<Written>)>);
+
+/// A batch that is written already, or on its way.
+pub(super) enum Submitted {
+    Written(Written),
+    Pending(oneshot::Receiver<Written>),
+}
+
+impl Outlet {
+    /// Makes one try at `messages`. It never waits, and once it has returned the batch has its place.
+    pub(super) async fn submit(self: &Arc<Self>, messages: Vec<Outgoing>) -> Submitted {
+        if self.writes.load(Ordering::Acquire) > 0 {
+            let (answer, written) = oneshot::channel();
+            let call = Call { size: Size::of(&messages), messages, answer };
+            let mut waiting = self.waiting.lock();
+            waiting.calls.push_back(call);
+            if let Some(write) = self.next_write(&mut waiting) {
+                drop(waiting);
+                self.writers.spawn(self.clone().keep_writing(write));
+            }
+            return Submitted::Pending(written);
+        }
+        // A transport that needs no waiting costs no task.
+        let count = messages.len();
+        let mut sending = self.clone().send(messages);
+        if let Poll::Ready(written) = futures::poll!(&mut sending) {
+            return Submitted::Written(written);
+        }
+        let (answer, written) = oneshot::channel();
+        {
+            let _waiting = self.waiting.lock();
+            self.writes.fetch_add(1, Ordering::Release);
+        }
+        self.writers.spawn(self.clone().keep_writing((sending, vec![(count, answer)])));
+        Submitted::Pending(written)
+    }
+
+    /// Waits for a batch's receipts. `None` means that the async runtime is shutting down.
+    pub(super) async fn receive(&self, written: oneshot::Receiver<Written>) -> Option<Written> {
+        let mut caller = Caller { outlet: self, written, answered: false };
+        let written = (&mut caller.written).await.ok();
+        caller.answered = true;
+        written
+    }
+
+    fn send(self: Arc<Self>, messages: Vec<Outgoing>) -> BoxFuture<'static, Written> {
+        Box::pin(async move {
+            let sending = AssertUnwindSafe(self.transport.send(&self.to, &messages)).catch_unwind();
+            let mut receipts = sending.await.unwrap_or_default();
+            let broken = || Err(Fault::in_doubt(format!("the transport gave no receipt for {}", self.to)));
+            receipts.resize_with(messages.len(), broken);
+            (messages, receipts)
+        })
+    }
+
+    fn next_write(self: &Arc<Self>, waiting: &mut Waiting) -> Option<Write> {
+        let writes = self.writes.load(Ordering::Relaxed);
+        if writes == 0 {
+            waiting.abandoned = false;
+        } else {
+            let mut sizes = waiting.calls.iter().scan(Size::default(), |sum, call| {
+                *sum = sum.plus(call.size);
+                Some(*sum)
+            });
+            if waiting.abandoned || writes >= MOST_WRITES || !sizes.any(|sum| sum.exceeds(WORTH_OVERLAPPING)) {
+                return None;
+            }
+        }
+        let (mut messages, mut callers, mut size) = (Vec::new(), Vec::new(), Size::default());
+        while let Some(mut call) =
+            waiting.calls.pop_front_if(|call| size.messages == 0 || !size.plus(call.size).exceeds(WRITE))
+        {
+            if !call.answer.is_closed() {
+                size = size.plus(call.size);
+                callers.push((call.messages.len(), call.answer));
+                messages.append(&mut call.messages);
+            }
+        }
+        if callers.is_empty() {
+            return None;
+        }
+        self.writes.fetch_add(1, Ordering::Release);
+        Some((self.clone().send(messages), callers))
+    }
+
+    async fn keep_writing(self: Arc<Self>, first: Write) {
+        let mut next = Some(first);
+        while let Some((sending, callers)) = next {
+            let (messages, receipts) = sending.await;
+            let (mut messages, mut receipts) = (messages.into_iter(), receipts.into_iter());
+            for (count, answer) in callers {
+                _ = answer.send((messages.by_ref().take(count).collect(), receipts.by_ref().take(count).collect()));
+            }
+            // Those just answered often have more at once, and then join the next write instead of the one after.
+            tokio::task::yield_now().await;
+            let mut waiting = self.waiting.lock();
+            self.writes.fetch_sub(1, Ordering::Release);
+            next = self.next_write(&mut waiting);
+        }
+    }
+}
+
+/// Notices a caller that gives up.
+struct Caller<'a> {
+    outlet: &'a Outlet,
+    written: oneshot::Receiver<Written>,
+    answered: bool,
+}
+
+impl Drop for Caller<'_> {
+    fn drop(&mut self) {
+        if !self.answered {
+            self.written.close();
+            let mut waiting = self.outlet.waiting.lock();
+            waiting.abandoned = true;
+            // A write that hangs must not make the calls behind it pile up.
+            while waiting.calls.pop_front_if(|call| call.answer.is_closed()).is_some() {}
+        }
+    }
+}
