@@ -31,6 +31,7 @@
 //! |---|---|
 //! | `testing` | The `testing` module, which runs real handlers in memory. |
 //! | `opentelemetry` | Trace context from the current span on each message, and the message's as a handler's parent. |
+//! | `protobuf`, `xml` | Those codecs. |
 
 mod backoff;
 mod bus;

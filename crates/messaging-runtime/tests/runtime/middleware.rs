@@ -50,7 +50,7 @@ async fn middleware_runs_in_the_stated_order() {
         "bus before, bus after true, a in, b in, own in, bus before, own before, own out, b out, a out, \
          own after true, bus after true"
     );
-    assert_eq!(kit.published()[1].envelope.headers().len(), 2);
+    assert_eq!(kit.published()[1].envelope.headers().decode().unwrap().len(), 2);
     assert_eq!(kit.bus().publish(&Job(2)).subject("forbidden").await.unwrap_err().kind(), ErrorKind::Refused);
     assert_eq!(kit.published().len(), 2);
 }
