@@ -1,0 +1,146 @@
+//! A relay's life: standing by, holding the lease, and the chores that go with it.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use messaging_core::Result;
+use messaging_ports::Outbound;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use super::Relayed;
+use super::clean::{clean, keep_clean};
+use super::signals::Signals;
+use super::store::Store;
+use super::work::Work;
+use crate::OutboxOptions;
+use crate::error::failed;
+
+/// How often a relay without the lease asks for it.
+const STAND_BY: Duration = Duration::from_millis(200);
+const FIRST_RETRY: Duration = Duration::from_millis(50);
+const LAST_RETRY: Duration = Duration::from_secs(2);
+const LISTEN_AGAIN: Duration = Duration::from_secs(1);
+
+pub(super) struct Engine<'a> {
+    pub(super) store: &'a dyn Store,
+    pub(super) transport: &'a dyn Outbound,
+    pub(super) largest_message: usize,
+    pub(super) options: &'a OutboxOptions,
+    pub(super) lease: Duration,
+    pub(super) signals: &'a Signals,
+    pub(super) report: &'a (dyn Fn(Result<()>) + Sync),
+}
+
+impl Engine<'_> {
+    /// Relays whenever it can get the lease, until `stop`.
+    pub(super) async fn run(&self, stop: &CancellationToken) {
+        let mut retry = FIRST_RETRY;
+        while !stop.is_cancelled() {
+            let start = Instant::now();
+            let pause = match self.turn(stop).await {
+                Ok(pause) => {
+                    (self.report)(Ok(()));
+                    retry = FIRST_RETRY;
+                    pause
+                }
+                Err(error) => {
+                    tracing::warn!(%error, "the outbox's relay is held up, and will try again");
+                    (self.report)(Err(error));
+                    retry = if start.elapsed() > LAST_RETRY { FIRST_RETRY } else { (2 * retry).min(LAST_RETRY) };
+                    retry
+                }
+            };
+            rest(pause, stop).await;
+        }
+        self.release().await;
+    }
+
+    /// One pass, unless another relay has the lease.
+    pub(super) async fn once(&self) -> Result<Option<Relayed>> {
+        if !self.acquire().await? {
+            return Ok(None);
+        }
+        let (ending, done) = (CancellationToken::new(), CancellationToken::new());
+        let work = async {
+            let _done = done.drop_guard_ref();
+            let relayed = Work::new(self, &ending).once().await?;
+            while clean(self.store).await? {}
+            Ok(Some(relayed))
+        };
+        let (relayed, ()) = tokio::join!(work, self.renew(&ending, &done));
+        self.release().await;
+        relayed
+    }
+
+    /// Returns how long to wait before the next turn.
+    async fn turn(&self, stop: &CancellationToken) -> Result<Duration> {
+        if !self.acquire().await? {
+            return Ok(STAND_BY.min(self.options.poll_interval));
+        }
+        tracing::debug!("this instance now relays the outbox");
+        let _leading = Leading::new(self.signals);
+        let (ending, done) = (stop.child_token(), CancellationToken::new());
+        let work = async {
+            let _done = done.drop_guard_ref();
+            Work::new(self, &ending).run().await
+        };
+        let listen = done.run_until_cancelled(self.listen());
+        tokio::join!(work, self.renew(&ending, &done), keep_clean(self.store, self.options, &done), listen)
+            .0
+            .map(|()| Duration::ZERO)
+    }
+
+    async fn acquire(&self) -> Result<bool> {
+        self.store.acquire().await.map_err(|error| failed("ask for the relay's lease", error))
+    }
+
+    async fn release(&self) {
+        if let Err(error) = self.store.release().await {
+            let error = failed("give up the relay's lease", error);
+            tracing::warn!(%error, "another relay can take over only when the lease ends");
+        }
+    }
+
+    /// A renewal that fails is only tried again: reads and writes are fenced.
+    async fn renew(&self, ending: &CancellationToken, done: &CancellationToken) {
+        let mut pause = self.lease / 3;
+        while rest(pause, done).await {
+            pause = match self.store.renew().await {
+                Ok(true) => self.lease / 3,
+                Ok(false) => return ending.cancel(),
+                Err(_) => self.lease / 10,
+            };
+        }
+    }
+
+    async fn listen(&self) {
+        loop {
+            if let Err(error) = self.store.listen(&|| self.signals.committed()).await {
+                let error = failed("listen for commits", error);
+                tracing::debug!(%error, "the relay relies on polling for now");
+                sleep(LISTEN_AGAIN).await;
+            }
+        }
+    }
+}
+
+/// Says whether the pause ran to its end.
+pub(super) async fn rest(pause: Duration, until: &CancellationToken) -> bool {
+    until.run_until_cancelled(sleep(pause)).await.is_some()
+}
+
+struct Leading<'a>(&'a Signals);
+
+impl<'a> Leading<'a> {
+    fn new(signals: &'a Signals) -> Self {
+        signals.leading.store(true, Relaxed);
+        Self(signals)
+    }
+}
+
+impl Drop for Leading<'_> {
+    fn drop(&mut self) {
+        self.0.leading.store(false, Relaxed);
+    }
+}
