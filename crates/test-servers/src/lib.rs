@@ -4,6 +4,7 @@
 //! [`Database`] on a shared server, or a private [`Server`] to stop and kill. A [`Proxy`] breaks connections.
 //! To add a kind of server, write a module that implements [`Recipe`].
 
+pub mod kafka;
 pub mod mariadb;
 pub mod postgres;
 
