@@ -38,6 +38,8 @@ pub async fn connect(url: &str) -> Result<Arc<dyn Transport>> {
         "sqlite" => Ok(Arc::new(messaging_sql::SqlTransport::sqlite(url, Default::default())?)),
         #[cfg(feature = "postgres")]
         "postgres" | "postgresql" => Ok(Arc::new(messaging_sql::SqlTransport::postgres(url, Default::default())?)),
+        #[cfg(feature = "kafka")]
+        "kafka" => Ok(Arc::new(messaging_kafka::KafkaTransport::new(url)?)),
         other => Err(unavailable(other)),
     }
 }

@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Arc, OnceLock};
 
-use crate::{Need, Proxy, Recipe, Server, Shared, Site, blocking, find_program, output_of};
+use crate::need::setting;
+use crate::{Need, Proxy, Recipe, Server, Site, blocking, find_program, output_of};
 
 const VARIABLE: &str = "TEST_KAFKA_URL";
-static SHARED: Shared = Shared::new(VARIABLE);
 
-/// What [`url`] needs.
+/// What [`Broker::start`] needs.
 pub fn need() -> Need {
     need_private().or_variable(VARIABLE)
 }
@@ -21,9 +21,27 @@ pub fn need_private() -> Need {
     Need::found(program())
 }
 
-/// The URL of the shared broker. Each test must use topics of its own.
-pub async fn url() -> io::Result<String> {
-    SHARED.url(Nisshi { in_memory: true, ..Nisshi::default() }).await
+/// A broker for one test, which must use topics of its own and not stop it.
+#[derive(Clone, Debug)]
+pub struct Broker {
+    url: String,
+    _server: Option<Server>,
+}
+
+impl Broker {
+    /// The cluster that `TEST_KAFKA_URL` names, or else a new broker with its data in memory.
+    pub async fn start() -> io::Result<Self> {
+        if let Some(url) = setting(VARIABLE) {
+            return Ok(Self { url, _server: None });
+        }
+        let server = Server::start(Nisshi { in_memory: true, ..Nisshi::default() }).await?;
+        Ok(Self { url: server.url().to_owned(), _server: Some(server) })
+    }
+
+    /// The URL that clients use.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
 }
 
 /// A private broker whose data survives a kill.
@@ -74,7 +92,7 @@ impl Recipe for Nisshi {
 
     fn commands(&self, site: &Site) -> io::Result<Vec<Command>> {
         let mut command = site.command(program()?);
-        command.args(["broker", "--silent", "--group-initial-rebalance-delay", "0s"]);
+        command.args(["broker", "--silent", "--group-initial-rebalance-delay", "0s", "--group-poll-interval", "100ms"]);
         command.args(["--storage-engine", if self.in_memory { "memory://nisshi/" } else { "sqlite://nisshi.db" }]);
         command.args(["--listener-url", &listener(site.port())]);
         command.args(["--advertised-listener-url", &listener(self.advertised.get().map_or(site.port(), |port| *port))]);

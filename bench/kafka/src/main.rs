@@ -1,0 +1,113 @@
+//! The floor for Kafka: rdkafka alone, on a new topic with six partitions.
+//!
+//! Messages are JSON without a key, with the six headers of a binary-mode CloudEvent. The producer is idempotent and
+//! lingers for 1 ms. A publish call queues its whole batch and then awaits every report. One member of a group polls on
+//! a thread of its own, and stores each offset after its message; librdkafka commits them every five seconds, and they
+//! are committed once more at the end. It has no retries, no dead letters and no order to keep.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use chrono::{SecondsFormat, Utc};
+use harness::{Args, Order, Peer, Tally};
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord, Producer};
+use rdkafka::{ClientConfig, Message};
+use tokio::sync::Mutex;
+use tokio::task::{JoinHandle, spawn_blocking};
+use uuid::Uuid;
+
+const PARTITIONS: i32 = 6;
+const POLL: Duration = Duration::from_millis(5);
+const PATIENCE: Duration = Duration::from_secs(10);
+
+struct BareRdkafka {
+    topic: String,
+    producer: FutureProducer,
+    consumer: BaseConsumer,
+    polling: Mutex<Option<JoinHandle<Result<()>>>>,
+    stop: AtomicBool,
+}
+
+impl Peer for BareRdkafka {
+    async fn open(args: &Args) -> Result<Self> {
+        let topic = format!("bare-{}", Uuid::now_v7());
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", args.url.trim_start_matches("kafka://"));
+
+        let admin: AdminClient<DefaultClientContext> = config.create()?;
+        let new = NewTopic::new(&topic, PARTITIONS, TopicReplication::Fixed(-1));
+        let created = admin.create_topics([&new], &AdminOptions::new()).await?.pop().context("no answer")?;
+        created.map_err(|(_, code)| anyhow!("the topic was not created: {code}"))?;
+
+        let producer: FutureProducer = config.clone().set("enable.idempotence", "true").set("linger.ms", "1").create()?;
+        let consumer: BaseConsumer = config
+            .set("group.id", &topic)
+            .set("auto.offset.reset", "earliest")
+            .set("enable.auto.offset.store", "false")
+            .set("fetch.queue.backoff.ms", "10")
+            .set("fetch.wait.max.ms", "100")
+            .create()?;
+        // Both connect off the clock.
+        producer.client().fetch_metadata(Some(&topic), PATIENCE)?;
+        consumer.fetch_metadata(Some(&topic), PATIENCE)?;
+        Ok(Self { topic, producer, consumer, polling: Mutex::default(), stop: AtomicBool::new(false) })
+    }
+
+    async fn publish(&self, orders: Vec<Order>) -> Result<()> {
+        for report in orders.iter().map(|order| self.send(order)).collect::<Result<Vec<_>>>()? {
+            report.await?.map_err(|(error, _)| error)?;
+        }
+        Ok(())
+    }
+
+    async fn consume(self: Arc<Self>, tally: Arc<Tally>) -> Result<()> {
+        self.consumer.subscribe(&[&self.topic])?;
+        let peer = self.clone();
+        *self.polling.lock().await = Some(spawn_blocking(move || peer.handle(&tally)));
+        Ok(())
+    }
+
+    async fn settled(&self) -> Result<()> {
+        self.stop.store(true, Relaxed);
+        self.polling.lock().await.take().context("nothing was consumed")?.await?
+    }
+}
+
+impl BareRdkafka {
+    fn send(&self, order: &Order) -> Result<DeliveryFuture> {
+        let mut headers = OwnedHeaders::new_with_capacity(6);
+        for (key, value) in [
+            ("ce_specversion", "1.0"),
+            ("ce_id", Uuid::now_v7().hyphenated().encode_lower(&mut [0; 36])),
+            ("ce_source", "/shop/orders"),
+            ("ce_type", "com.example.order.placed"),
+            ("ce_time", &Utc::now().to_rfc3339_opts(SecondsFormat::Micros, true)),
+            ("content-type", "application/json"),
+        ] {
+            headers = headers.insert(Header { key, value: Some(value) });
+        }
+        let body = serde_json::to_vec(order)?;
+        let record = FutureRecord::<(), _>::to(&self.topic).headers(headers).payload(&body);
+        Ok(self.producer.send_result(record).map_err(|(error, _)| error)?)
+    }
+
+    fn handle(&self, tally: &Tally) -> Result<()> {
+        while !self.stop.load(Relaxed) {
+            if let Some(message) = self.consumer.poll(POLL).transpose()? {
+                tally.record(&serde_json::from_slice(message.payload().unwrap_or_default())?);
+                self.consumer.store_offset_from_message(&message)?;
+            }
+        }
+        Ok(self.consumer.commit_consumer_state(CommitMode::Sync)?)
+    }
+}
+
+fn main() -> Result<()> {
+    harness::run::<BareRdkafka>()
+}

@@ -1,0 +1,254 @@
+//! The thread that owns a consumer's client, and takes and gives up lanes as its group says.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use messaging_core::ErrorKind;
+use messaging_ports::Fault;
+use parking_lot::Mutex;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, RebalanceProtocol};
+use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::types::RDKafkaRespErr;
+use rdkafka::{ClientContext, Offset, TopicPartitionList};
+use tokio::sync::oneshot;
+
+use super::checkpoint::Checkpoint;
+use super::lane::Lane;
+use super::plan::{Kind, Place, Role};
+use super::shared::{Scope, Shared};
+use crate::clients::{self, REBALANCE_TIMEOUT};
+use crate::health::Health;
+use crate::reader::{committed, partition_list};
+
+const TICK: Duration = Duration::from_millis(50);
+
+pub(super) type Client = BaseConsumer<Events>;
+
+/// What the group asks, with the partitions of the source that it concerns. It waits until it has been done.
+#[derive(Clone)]
+enum Change {
+    Take(Vec<i32>),
+    GiveUp(Vec<i32>),
+}
+
+pub(super) struct Member {
+    client: Arc<Client>,
+    shared: Arc<Shared>,
+    subscribed: bool,
+}
+
+impl Member {
+    /// Blocks. The answer comes when the member has left, and says whether its last commit succeeded.
+    pub(super) fn start(shared: Arc<Shared>) -> Result<oneshot::Receiver<Result<(), Fault>>, Fault> {
+        let (plan, clients) = (&shared.plan, &shared.cluster.clients);
+        // The last third is for the others to hear of it and take over.
+        let session = (plan.lease / 3 * 2).min(REBALANCE_TIMEOUT).as_millis().max(10);
+        let mut config = clients.consumer_config(&plan.group);
+        config.set("session.timeout.ms", session.to_string());
+        config.set("heartbeat.interval.ms", (session / 10).min(1000).to_string());
+        config.set("max.poll.interval.ms", REBALANCE_TIMEOUT.as_millis().to_string());
+        let events = Events { health: clients.health.clone(), pending: Mutex::default(), closing: false.into() };
+        let client = Arc::new(clients::create::<_, Client>(&config, events)?);
+        *shared.committer.blocking_lock() = Arc::downgrade(&client);
+
+        let (alive, (left, answer)) = (clients.alive.token(), oneshot::channel());
+        let mut member = Self { client, shared, subscribed: false };
+        let run = move || {
+            member.serve();
+            let _ = left.send(member.leave());
+            drop(alive);
+        };
+        let spawned = thread::Builder::new().name("kafka-member".into()).spawn(run);
+        spawned.map_err(|error| Fault::transient(format!("could not start a thread for a Kafka consumer: {error}")))?;
+        Ok(answer)
+    }
+
+    fn serve(&mut self) {
+        if let Kind::Private { starts, .. } = &self.shared.plan.kind {
+            let at = |&(partition, offset): &(i32, i64)| {
+                (Place { role: Role::Source, partition }, Some(Checkpoint::at(offset)))
+            };
+            self.finish_if_failed(self.open_lanes(starts.iter().map(at).collect()));
+        }
+        while !self.shared.leaving.is_cancelled() {
+            self.follow_lease();
+            let pending = self.client.context().pending.lock().take();
+            if let Some(change) = pending {
+                let done = match &change {
+                    Change::Take(partitions) => self.try_to_take(partitions),
+                    Change::GiveUp(partitions) => self.try_to_give_up(partitions),
+                };
+                *self.client.context().pending.lock() = (!done).then_some(change);
+            }
+            match self.client.poll(TICK) {
+                Some(Err(error)) => self.shared.consider(&error),
+                // It has bypassed its lane, whose offset must not move past it.
+                Some(Ok(_)) => {
+                    self.shared.desk.lock().lose_all();
+                    self.finish_if_failed(Err(KafkaError::Subscription("a message missed its queue".into())));
+                }
+                None => {}
+            }
+        }
+    }
+
+    /// Belongs to the group only while the runtime gives signs of life.
+    fn follow_lease(&mut self) {
+        let plan = &self.shared.plan;
+        let alive = self.shared.heard.lock().is_some_and(|heard| heard.elapsed() < plan.lease);
+        if alive == self.subscribed || plan.shared_queue().is_none() {
+            return;
+        }
+        self.subscribed = alive;
+        if alive {
+            self.finish_if_failed(self.client.subscribe(&[&plan.source.name]));
+        } else {
+            let _ = self.abandon_lanes();
+            self.client.unsubscribe();
+        }
+    }
+
+    fn try_to_take(&self, partitions: &[i32]) -> bool {
+        let (plan, limit) = (&self.shared.plan, self.shared.cluster.clients.options.timeout);
+        let places = plan.places(partitions);
+        let named: Vec<_> = places.iter().map(|place| (plan.topic(*place), place.partition)).collect();
+        match committed(&self.client, &named, limit) {
+            Ok(checkpoints) => self.finish_if_failed(self.open_lanes(places.into_iter().zip(checkpoints).collect())),
+            Err(fault) => {
+                self.shared.report(fault);
+                return false;
+            }
+        }
+        true
+    }
+
+    fn open_lanes(&self, starts: Vec<(Place, Option<Checkpoint>)>) -> KafkaResult<()> {
+        let (mut list, mut lanes) = (TopicPartitionList::new(), Vec::new());
+        for (place, checkpoint) in starts {
+            let topic = self.shared.plan.topic(place);
+            let offset = checkpoint.as_ref().map_or(Offset::Beginning, |checkpoint| Offset::Offset(checkpoint.offset));
+            list.add_partition_offset(topic, place.partition, offset)?;
+            let queue = self.client.split_partition_queue(topic, place.partition);
+            let mut queue = queue.ok_or_else(|| KafkaError::Subscription(format!("no queue for {topic}")))?;
+            let work = self.shared.work.clone();
+            queue.set_nonempty_callback(move || work.notify_one());
+            let checkpoint = checkpoint.unwrap_or(Checkpoint::at(0));
+            lanes.push((place, Lane::new(place.role, queue, checkpoint, self.shared.verdicts.hold())));
+        }
+        assign(&self.client, &list)?;
+        self.shared.desk.lock().lanes.extend(lanes);
+        self.shared.work.notify_one();
+        Ok(())
+    }
+
+    /// Lanes go once nothing of them is out, or at once if the group has already given them away.
+    fn try_to_give_up(&self, partitions: &[i32]) -> bool {
+        let places = self.shared.plan.places(partitions);
+        if !self.client.assignment_lost() {
+            let desk = self.shared.desk.lock();
+            let lanes = || places.iter().filter_map(|place| desk.lanes.get(place));
+            lanes().for_each(|lane| lane.hold.recall());
+            if lanes().any(|lane| lane.out > 0) {
+                return false;
+            }
+            drop(desk);
+            if let Err(fault) = self.commit() {
+                tracing::warn!(%fault, "the next holder of some Kafka partitions will repeat messages");
+            }
+        }
+        let mut desk = self.shared.desk.lock();
+        places.iter().filter_map(|place| desk.lanes.remove(place)).for_each(|lane| lane.hold.lose());
+        drop(desk);
+        let named = places.iter().map(|place| (self.shared.plan.topic(*place), place.partition, Offset::Invalid));
+        self.finish_if_failed(unassign(&self.client, &partition_list(named)));
+        true
+    }
+
+    /// Whatever is still out counts as a crash.
+    fn abandon_lanes(&self) -> Result<(), Fault> {
+        self.shared.desk.lock().lose_all();
+        let committed = self.commit();
+        self.shared.desk.lock().lanes.clear();
+        committed
+    }
+
+    fn commit(&self) -> Result<(), Fault> {
+        self.shared.cluster.clients.health.check()?;
+        let _alone = self.shared.committer.blocking_lock();
+        self.shared.commit_with(&self.client, Scope::Changed)
+    }
+
+    fn leave(self) -> Result<(), Fault> {
+        let committed = self.abandon_lanes();
+        self.shared.work.notify_one();
+        // Waits out a commit that is under way, so that the client is destroyed on this thread.
+        *self.shared.committer.blocking_lock() = std::sync::Weak::new();
+        let events = self.client.context();
+        events.closing.store(true, Ordering::Relaxed);
+        let pending = events.pending.lock().take();
+        pending.inspect(|change| decline(&self.client, change));
+        committed
+    }
+
+    fn finish_if_failed(&self, result: KafkaResult<()>) {
+        if let Err(error) = result {
+            let text = format!("could not take part in Kafka group {}: {error}", self.shared.plan.group);
+            self.shared.report(Fault::permanent(ErrorKind::Unavailable, text));
+        }
+    }
+}
+
+fn is_cooperative(client: &Client) -> bool {
+    matches!(client.rebalance_protocol(), RebalanceProtocol::Cooperative)
+}
+
+fn assign(client: &Client, list: &TopicPartitionList) -> KafkaResult<()> {
+    if is_cooperative(client) { client.incremental_assign(list) } else { client.assign(list) }
+}
+
+fn unassign(client: &Client, list: &TopicPartitionList) -> KafkaResult<()> {
+    if is_cooperative(client) { client.incremental_unassign(list) } else { client.unassign() }
+}
+
+/// Answers the group while closing, which would otherwise wait for ever.
+fn decline(client: &Client, change: &Change) {
+    let _ = match change {
+        Change::Take(_) => assign(client, &TopicPartitionList::new()),
+        Change::GiveUp(_) => client.assignment().and_then(|all| unassign(client, &all)),
+    };
+}
+
+/// Leaves the group's requests for the member, which may need a while for them and must go on polling.
+pub(super) struct Events {
+    health: Health,
+    pending: Mutex<Option<Change>>,
+    closing: AtomicBool,
+}
+
+impl ClientContext for Events {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, text: &str) {
+        self.health.log(level, facility, text);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.health.error(error, reason);
+    }
+}
+
+impl ConsumerContext for Events {
+    fn rebalance(&self, client: &Client, event: RDKafkaRespErr, list: &mut TopicPartitionList) {
+        let partitions = list.elements().iter().map(|entry| entry.partition()).collect();
+        let change = match event {
+            RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS => Change::Take(partitions),
+            _ => Change::GiveUp(partitions),
+        };
+        if self.closing.load(Ordering::Relaxed) {
+            decline(client, &change)
+        } else {
+            *self.pending.lock() = Some(change)
+        }
+    }
+}

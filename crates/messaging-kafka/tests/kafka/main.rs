@@ -1,0 +1,63 @@
+//! The transport on a Kafka-compatible broker, and on librdkafka's mock cluster.
+
+mod conformance;
+mod groups;
+mod mock;
+mod outsider;
+mod python;
+mod records;
+mod rig;
+mod security;
+
+use std::process::ExitCode;
+
+use test_servers::{Need, Tests, find_program, kafka};
+
+macro_rules! add {
+    ($tests:ident, $need:expr, $module:ident: $($test:ident),+ $(,)?) => {
+        $($tests.add(concat!(stringify!($module), "::", stringify!($test)), $need, $module::$test);)+
+    };
+}
+
+fn main() -> ExitCode {
+    let (mut tests, broker, private) = (Tests::new(), kafka::need(), kafka::need_private());
+    add!(tests, &broker, groups:
+        finished_copies_are_deleted,
+        the_names_are_as_documented,
+        the_commit_waits_for_an_unfinished_message,
+        a_removed_queue_finishes_its_consumer,
+    );
+    for strategy in ["cooperative-sticky", "range"] {
+        let name = format!("groups::a_rebalance_waits_for_slow_handlers::{strategy}");
+        tests.add(name, &broker, move || groups::a_rebalance_waits_for_slow_handlers(strategy));
+    }
+    add!(tests, &broker, records:
+        keys_are_partitioned_as_in_java,
+        every_prefix_is_read,
+        a_plain_message_keeps_its_id,
+        tombstones_are_events_without_data,
+        what_is_no_event_dies_intact,
+        the_largest_message_can_fail_and_die,
+    );
+    add!(tests, &Need::nothing(), mock:
+        a_missing_topic_is_named,
+        passing_errors_keep_order_and_repeat_nothing,
+        a_refusal_concerns_one_message,
+        a_send_that_times_out_leaves_no_gap,
+        a_denied_write_can_be_repeated,
+        a_message_stays_until_its_copy_is_confirmed,
+        failed_fetches_and_commits_are_repeated,
+        an_expelled_member_gives_no_verdicts,
+        a_commit_carries_counts_and_gaps,
+        only_the_loss_of_all_brokers_is_an_outage,
+    );
+    if cfg!(feature = "ssl") {
+        add!(tests, &private.and(Need::found(find_program("openssl", &[]))), security: tls_and_scram);
+    }
+    let with_python = broker.and(python::need());
+    for mode in ["binary", "structured"] {
+        tests.add(format!("python::reads_ours::{mode}"), &with_python, move || python::reads_ours(mode));
+        tests.add(format!("python::writes_for_us::{mode}"), &with_python, move || python::writes_for_us(mode));
+    }
+    tests.extend(conformance::suite().trials()).run_many(8)
+}
