@@ -16,6 +16,8 @@ use ours::{Placed, connect, empty_database};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
+const TOPIC: &str = "bench.order";
+
 struct Ours {
     publisher: Bus,
     consumer: Bus,
@@ -34,8 +36,22 @@ async fn two_connections(args: &Args) -> Result<[Arc<dyn Transport>; 2]> {
         let broker = InMemory::with_options(options);
         return Ok([Arc::new(broker.clone()), Arc::new(broker)]);
     }
+    #[cfg(feature = "kafka")]
+    delete_kafka_topic(&args.url).await?;
     empty_database(&args.url).await?;
     Ok([connect(&args.url).await?, connect(&args.url).await?])
+}
+
+/// A new subscriber of a log would begin with the messages of the last run.
+#[cfg(feature = "kafka")]
+async fn delete_kafka_topic(url: &str) -> Result<()> {
+    use rdkafka::admin::{AdminClient, AdminOptions};
+
+    if let Some(brokers) = url.strip_prefix("kafka://") {
+        let admin: AdminClient<_> = rdkafka::ClientConfig::new().set("bootstrap.servers", brokers).create()?;
+        admin.delete_topics(&[TOPIC], &AdminOptions::new()).await?;
+    }
+    Ok(())
 }
 
 impl Peer for Ours {
@@ -44,7 +60,7 @@ impl Peer for Ours {
         let publisher = Bus::builder("shop", publisher).build().await?;
         let consumer = Bus::builder("bench", consumer).build().await?;
 
-        let (topic, subscriber) = (Topic::new("bench.order")?, Subscriber::new("bench", "orders")?);
+        let (topic, subscriber) = (Topic::new(TOPIC)?, Subscriber::new("bench", "orders")?);
         let transport = consumer.transport();
         transport.admin().context("the transport cannot remove a queue")?.remove_queue(&topic, &subscriber).await?;
         let queue = QueueSpec::new(Queue::Shared(topic, subscriber), consumer.instance().clone());
