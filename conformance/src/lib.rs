@@ -5,7 +5,9 @@ mod cases;
 mod consumer;
 mod factory;
 mod finding;
+mod hosting;
 mod lab;
+mod mortal;
 mod suite;
 
 pub use factory::{Cut, Factory, Restart};

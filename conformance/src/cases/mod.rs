@@ -8,10 +8,12 @@ mod durability;
 mod fanout;
 mod faults;
 mod fidelity;
+mod handling;
 mod leases;
 mod lifecycle;
 mod order;
 mod replay;
+mod requests;
 mod retries;
 mod scheduling;
 mod sending;
@@ -21,6 +23,7 @@ mod settlement;
 const GROUPS: &[(&str, &[Case])] = &[
     ("faults", faults::CASES),
     ("backpressure", backpressure::CASES),
+    ("handling", handling::CASES),
     ("leases", leases::CASES),
     ("order", order::CASES),
     ("broadcast", broadcast::CASES),
@@ -32,6 +35,7 @@ const GROUPS: &[(&str, &[Case])] = &[
     ("settlement", settlement::CASES),
     ("fanout", fanout::CASES),
     ("direct", direct::CASES),
+    ("requests", requests::CASES),
     ("durability", durability::CASES),
     ("replay", replay::CASES),
     ("admin", admin::CASES),

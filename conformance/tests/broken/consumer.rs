@@ -57,7 +57,7 @@ impl FlawedConsumer {
                 (_, Outcome::Retry(delay)) => real.retry(delay),
                 (_, Outcome::Dead(reason)) => real.dead_letter(*reason),
                 (_, Outcome::Keep) => {
-                    real.record(history);
+                    real.record(if self.flaw == Some(ForgetsRecordedHistory) { real.history() } else { history });
                     self.loans.lock().insert(tag, (real, hold));
                 }
             }

@@ -77,6 +77,9 @@ flaws! {
     StaysDisconnected => "connection-returns-after-a-cut",
     ReplaysFromTheBeginning => "replay-starts-at-a-time",
     CountsZeroForUnknown => "counts-are-right-or-unknown",
+    ForgetsRecordedHistory => "poison-message-dies-alone",
+    LosesReplies => "each-request-gets-its-own-reply",
+    LosesSendsInDoubt => "traffic-rides-out-cuts",
     PurgesEverything => "purge-takes-only-the-chosen",
 }
 

@@ -137,6 +137,12 @@ impl Outbound for Flawed {
         assert!(damaged.iter_mut().all(|message| self.damage(message).is_ok()));
         match (self.flaw, &to) {
             (Some(DropsTheLastOfABatch), _) => drop(damaged.pop()),
+            (Some(LosesReplies), Destination::Reply(_)) => return vec![Ok(()); batch.len()],
+            (Some(LosesSendsInDoubt), _)
+                if batch[0].envelope.key().is_some() && self.cuts.swap(0, Ordering::Relaxed) > 0 =>
+            {
+                return vec![Ok(()); batch.len()];
+            }
             (Some(ReordersAKey), _) => damaged.reverse(),
             (Some(PublishesWhatIsSent), Destination::Queue(topic, _)) => to = Destination::Topic(topic.clone()),
             _ => {}
