@@ -10,7 +10,7 @@ use messaging_ports::Due;
 use messaging_runtime::Bus;
 use messaging_runtime::extend::{Prepared, report_stored};
 use tokio::sync::{Mutex, Semaphore};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use crate::OutboxOptions;
 use crate::database::Session;
@@ -18,6 +18,9 @@ use crate::error::failed;
 use crate::hash::LineId;
 use crate::relay::signals::Signals;
 use crate::tables::Tables;
+
+/// Notifying takes a lock that the whole server shares, and a relay that has just had work looks again by itself.
+const BETWEEN_ANNOUNCEMENTS: Duration = Duration::from_millis(10);
 
 pub(crate) struct Shared {
     pub(crate) bus: Bus,
@@ -124,6 +127,7 @@ impl Shared {
             if let Err(error) = shared.tables.announce().await {
                 tracing::debug!(error = %failed("announce a commit", error), "the relay will find it by polling");
             }
+            sleep(BETWEEN_ANNOUNCEMENTS).await;
         });
     }
 }

@@ -17,8 +17,10 @@ const MILLISECOND: Duration = Duration::from_millis(1);
 const FIRST_BATCH: usize = 64;
 /// The first pause after work, which then doubles.
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
-/// While rows keep coming, this lets a few gather.
-const GATHER: Duration = Duration::from_millis(2);
+/// After a read that found several rows, the next waits this long for each. So a trickle is not delayed, and a flood
+/// gathers into batches that are worth their two statements.
+const GATHER_A_ROW: Duration = Duration::from_micros(500);
+const LONGEST_GATHER: Duration = Duration::from_millis(8);
 /// The pause before looking again for something that is due but out of reach.
 const OUT_OF_REACH: Duration = Duration::from_millis(100);
 const FIRST_PROBE: Duration = Duration::from_millis(100);
@@ -105,6 +107,11 @@ impl Pace {
         others.into_iter().flatten().fold((self.survey_at, Step::Survey), Ord::min)
     }
 
+    /// Whether news of a commit could bring the next read forward from `at`.
+    pub(super) fn could_read_before(&self, at: Instant) -> bool {
+        self.fresh_from < at
+    }
+
     /// Whether a step other than [`Step::Fresh`] is waiting for its turn.
     pub(super) fn others_wait(&self, now: Instant) -> bool {
         let held = self.held_at.map(|at| at.max(self.held_from));
@@ -164,7 +171,7 @@ impl Pace {
         }
         self.fresh_at = now + (now - self.last_work).max(FIRST_PAUSE).min(self.poll);
         if rows > 1 {
-            (self.fresh_at, self.fresh_from) = (now, now + GATHER);
+            (self.fresh_at, self.fresh_from) = (now, now + (GATHER_A_ROW * rows as u32).min(LONGEST_GATHER));
         }
         if let Some(probe) = self.paused.values().map(|pause| pause.until).filter(|until| *until > now).min() {
             // Each read has to step over the rows of the paused lines.

@@ -44,7 +44,7 @@ impl<'a> Work<'a> {
             tokio::select! {
                 biased;
                 () = self.ending.cancelled() => {}
-                () = signals.changed.notified() => {}
+                () = signals.changed.notified(), if self.pace.could_read_before(at) => {}
                 () = sleep_until(at) => {}
             }
         }
