@@ -30,6 +30,8 @@ const PAUSE: Duration = Duration::from_millis(100);
 const USUAL_MESSAGE_LIMIT: usize = 1_048_588;
 /// Room for the headers that a retry or dead-letter copy gains, and for the framing of a batch.
 const HEADROOM: usize = 16 * 1024;
+/// Whatever the broker's defaults are.
+const KEEP_ALL: &[(&str, &str)] = &[("cleanup.policy", "delete"), ("retention.ms", "-1"), ("retention.bytes", "-1")];
 
 /// What a topic is for, which decides how it is created.
 #[derive(Clone, Copy)]
@@ -166,20 +168,19 @@ impl Cluster {
             return Err(Fault::permanent(ErrorKind::NoSuchQueue, text));
         }
         let admin = self.admin().await?;
-        let (partitions, largest, setting) = match purpose {
-            Purpose::Events => (options.partitions.into(), options.max_message_bytes, None),
-            Purpose::Replies => {
-                (options.partitions.into(), options.max_message_bytes, Some(("retention.ms", "3600000")))
-            }
-            Purpose::Catalog => (1, 0, Some(("cleanup.policy", "compact"))),
+        let (usual, published) = (options.partitions.into(), options.max_message_bytes);
+        let (partitions, largest, settings): (_, _, &[_]) = match purpose {
+            Purpose::Events => (usual, published, &[]),
+            Purpose::Replies => (usual, published, &[("cleanup.policy", "delete"), ("retention.ms", "3600000")]),
+            Purpose::Catalog => (1, 0, &[("cleanup.policy", "compact")]),
             Purpose::Subscriber { partitions, source } => {
-                (partitions, self.largest_record(&admin, source).await, Some(("retention.ms", "-1")))
+                (partitions, self.largest_record(&admin, source).await, KEEP_ALL)
             }
         };
         let replicas = TopicReplication::Fixed(options.replication_factor.map_or(-1, i32::from));
         let limit = (largest + HEADROOM).max(USUAL_MESSAGE_LIMIT).to_string();
         let mut topic = NewTopic::new(name, partitions, replicas).set("max.message.bytes", &limit);
-        topic.config.extend(setting);
+        topic.config.extend(settings);
 
         let what = format!("create Kafka topic {name}");
         let creating = admin.create_topics([&topic], &self.clients.admin_options());

@@ -136,7 +136,7 @@ impl Session {
     ) -> Vec<Fate> {
         let batch = Arc::new(Batch::new(drafts.len()));
         self.enqueue(topic, drafts, &batch);
-        if timeout(limit, batch.answered()).await.is_err() {
+        if !batch.answered_unless_silent_for(limit).await {
             self.client().context().0.suspect();
             self.retire().await;
             let _ = timeout(PURGE_WITHIN, batch.answered()).await;
@@ -209,6 +209,18 @@ impl Batch {
         if answers.missing == 0 {
             drop(answers);
             self.complete.notify_one();
+        }
+    }
+
+    /// A large batch on a slow link may take longer, or it would never get through.
+    async fn answered_unless_silent_for(&self, limit: Duration) -> bool {
+        loop {
+            let missing = self.answers.lock().missing;
+            if timeout(limit, self.answered()).await.is_ok() {
+                return true;
+            } else if self.answers.lock().missing == missing {
+                return false;
+            }
         }
     }
 

@@ -8,6 +8,7 @@ mod python;
 mod records;
 mod rig;
 mod security;
+mod service;
 
 use std::process::ExitCode;
 
@@ -20,7 +21,13 @@ macro_rules! add {
 }
 
 fn main() -> ExitCode {
+    if let Some(code) = service::run_as_victim() {
+        return code;
+    }
     let (mut tests, broker, private) = (Tests::new(), kafka::need(), kafka::need_private());
+    add!(tests, &Need::nothing(), service: a_message_that_ends_the_process_dies_alone);
+    add!(tests, &private, service: requests_resume_after_a_restart, a_request_times_out_on_a_silent_connection);
+    add!(tests, &broker, service: a_raw_handler_gets_tombstones);
     add!(tests, &broker, groups:
         finished_copies_are_deleted,
         the_names_are_as_documented,

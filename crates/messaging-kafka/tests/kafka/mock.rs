@@ -14,6 +14,9 @@ use test_servers::eventually;
 use crate::outsider::header;
 use crate::rig::{Rig, event, id_of, take, turn};
 
+/// The mock keeps a new member waiting for three seconds, and its session runs meanwhile.
+pub(crate) const LEASE: Duration = Duration::from_secs(7);
+
 pub(crate) struct Mock {
     // First, so that the clients go before the cluster.
     pub rig: Rig,
@@ -25,8 +28,7 @@ impl Mock {
         let cluster = MockCluster::new(2)?;
         let url = format!("kafka://{}?create_topics=false&{options}", cluster.bootstrap_servers());
         let mut rig = Rig::on(&url).await?;
-        // The mock keeps a new member waiting for three seconds, and its session runs meanwhile.
-        rig.lease = Duration::from_secs(7);
+        rig.lease = LEASE;
         Ok(Self { rig, cluster })
     }
 
