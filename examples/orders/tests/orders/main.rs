@@ -6,7 +6,7 @@ mod world;
 
 use std::process::ExitCode;
 
-use test_servers::{Need, Tests, postgres};
+use test_servers::{Need, Tests, kafka, postgres};
 
 use crate::kill::Plan;
 
@@ -22,5 +22,14 @@ fn main() -> ExitCode {
     tests.add("sigkill::postgres_with_the_server_killed", &postgres::need_private(), async || {
         Plan::killing(postgres::server().await?).run().await
     });
+    if cfg!(feature = "kafka") {
+        tests.add("sigkill::kafka", &kafka::need_private(), async || {
+            let server = kafka::server().await?;
+            Plan::on(server.url()).run().await
+        });
+        tests.add("sigkill::kafka_with_the_broker_killed", &kafka::need_private(), async || {
+            Plan::killing(kafka::server().await?).run().await
+        });
+    }
     tests.run_many(4)
 }
