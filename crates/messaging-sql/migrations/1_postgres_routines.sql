@@ -1,24 +1,32 @@
 -- The busy paths, each one round trip. A plan made while a table was empty outlives that moment, so each function
--- leaves the planner nothing but indexes to choose.
+-- leaves the planner nothing but indexes to choose. A result is assigned to `ignored` because PERFORM would
+-- start the executor.
 
--- Stores segments and gives each queue a delivery row. False means that it found no queue and stored nothing.
-CREATE FUNCTION {p}append(
+-- Setting a sequence is the cheapest write that makes a commit wait for the log, and so for everything before it.
+-- Its value means nothing, and the usual grants would not let a sender set it.
+CREATE SEQUENCE {p}flush;
+GRANT UPDATE ON SEQUENCE {p}flush TO PUBLIC;
+
+-- Stores segments and gives each queue a delivery row. `sent` stays NULL if it found no queue and stored nothing.
+-- Commits that notify wait for one another, so that one does not wait for the disk. The call's last commit does, while
+-- consumers are already at work.
+CREATE PROCEDURE {p}send(
     topic_lock BIGINT, to_topic TEXT, to_subscriber TEXT, history TEXT,
-    lanes BIGINT[], counts BIGINT[], weights BIGINT[], largests BIGINT[], starts BIGINT[], lengths BIGINT[], bodies BYTEA
-) RETURNS BOOLEAN LANGUAGE plpgsql
-SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan
-SET lock_timeout = '5s'
-AS $$
+    lanes BIGINT[], counts BIGINT[], weights BIGINT[], largests BIGINT[], starts BIGINT[], lengths BIGINT[], bodies BYTEA,
+    hint TEXT, INOUT sent BIGINT
+) LANGUAGE plpgsql AS $$
 DECLARE
     targets BIGINT[];
     routed BOOLEAN;
     moment BIGINT;
+    ignored TEXT;
 BEGIN
-    PERFORM pg_advisory_xact_lock_shared(topic_lock);
+    ignored := set_config('lock_timeout', '5s', true) || set_config('plan_cache_mode', 'force_generic_plan', true)
+        || set_config('synchronous_commit', 'off', true) || pg_advisory_xact_lock_shared(topic_lock)::text;
     SELECT array_agg(q.id), bool_or(q.instance = '' OR history = '') INTO targets, routed FROM {p}queues q
     WHERE q.topic = to_topic AND (to_subscriber = '' OR (q.subscriber = to_subscriber AND q.instance = ''));
     IF routed IS NOT TRUE THEN
-        RETURN false;
+        RETURN;
     END IF;
     moment := {now};
     FOR i IN 1 .. cardinality(lanes) LOOP
@@ -31,22 +39,9 @@ BEGIN
         INSERT INTO {p}deliveries (segment, queue, messages, lane, weight, largest, stored)
         SELECT inserted.id, unnest(targets), counts[i], lanes[i], weights[i], largests[i], moment FROM inserted;
     END LOOP;
-    RETURN true;
-END $$;
-
--- Commits that notify wait for one another, so the hint follows in a transaction that does not wait for the disk.
-CREATE PROCEDURE {p}send(
-    topic_lock BIGINT, to_topic TEXT, to_subscriber TEXT, history TEXT,
-    lanes BIGINT[], counts BIGINT[], weights BIGINT[], largests BIGINT[], starts BIGINT[], lengths BIGINT[], bodies BYTEA,
-    hint TEXT, INOUT sent BIGINT
-) LANGUAGE plpgsql AS $$
-BEGIN
-    sent := {p}append(
-        topic_lock, to_topic, to_subscriber, history, lanes, counts, weights, largests, starts, lengths, bodies)::int;
-    IF sent = 1 THEN
-        COMMIT;
-        hint := pg_notify('{n}wake', hint)::text;
-    END IF;
+    ignored := pg_notify('{n}wake', hint);
+    COMMIT;
+    sent := setval('{p}flush', 1);
 END $$;
 
 -- Lends out delivery rows, sharing the budget among the lanes that have work, least loaded first. `loads` is negative
@@ -65,7 +60,7 @@ AS $$
 #variable_conflict use_variable
 DECLARE
     my_queue BIGINT;
-    ready BIGINT[];
+    ready BIGINT[] := '{}';
     lanes_left BIGINT;
     next_lane BIGINT;
     share BIGINT;
@@ -75,30 +70,46 @@ DECLARE
     moment BIGINT := {now};
     chosen TID[] := '{}';
     parts BIGINT[] := '{}';
+    look RECORD;
     r RECORD;
+    ignored TEXT;
 BEGIN
     UPDATE {p}consumers c SET seen = moment, active = 1, token = first_token
     WHERE c.id = me AND c.token < first_token RETURNING c.queue INTO my_queue;
     IF NOT FOUND THEN
         RETURN;
     END IF;
-    PERFORM set_config('synchronous_commit', 'off', true),
-        pg_advisory_xact_lock('{p}queues'::regclass::oid::int, (my_queue % 2147483647)::int);
-    SELECT s.turn, s.members, ARRAY(
-        SELECT h.lane FROM {p}heads h
-        WHERE h.consumer = me AND h.segment IS NOT NULL AND loads[h.lane + 1] >= 0
-        ORDER BY loads[h.lane + 1], h.segment
-    ) INTO turn, members, ready FROM {p}standings s WHERE s.id = me;
-    lanes_left := 0;
-    FOREACH next_lane IN ARRAY ready LOOP
-        IF next_lane >= 16 OR next_lane % members = turn THEN
-            lanes_left := lanes_left + 1;
-        ELSE
-            ready := array_remove(ready, next_lane);
-        END IF;
-    END LOOP;
+    ignored := set_config('synchronous_commit', 'off', true)
+        || pg_advisory_xact_lock('{p}queues'::regclass::oid::int, (my_queue % 2147483647)::int)::text;
+    -- On a quiet queue one look shows all that is ready. If it may take all of that, there is nothing to share out.
+    SELECT array_agg(d.ctid) AS addresses, array_agg(d.messages) AS sizes, sum(d.weight) AS weight, min(d.lane) AS lane,
+        count(*) < 8 AND sum(d.messages) <= messages_left AND sum(d.weight) <= bytes_left
+            AND bool_and(loads[d.lane + 1] >= 0) AS fits,
+        NOT EXISTS (SELECT FROM {p}consumers c WHERE c.queue = my_queue AND c.id <> me) AS alone
+    INTO look FROM (
+        SELECT f.ctid, f.messages, f.weight, f.lane, f.due FROM {p}deliveries f
+        WHERE f.queue = my_queue AND f.holder = 0 ORDER BY f.lane, f.due LIMIT 8
+    ) d WHERE d.due <= moment;
+    IF look.alone THEN
+        turn := 0;
+        members := 1;
+    ELSE
+        SELECT s.turn, s.members INTO turn, members FROM {p}standings s WHERE s.id = me;
+    END IF;
+    IF look.fits AND (look.alone OR look.lane >= 16) THEN
+        chosen := look.addresses;
+        parts := look.sizes;
+        total := look.weight;
+    ELSIF look.lane IS NOT NULL THEN
+        ready := ARRAY(
+            SELECT h.lane FROM {p}heads h
+            WHERE h.consumer = me AND h.segment IS NOT NULL AND loads[h.lane + 1] >= 0
+                AND (h.lane >= 16 OR h.lane % members = turn)
+            ORDER BY loads[h.lane + 1], h.segment);
+    END IF;
 
     more := 0;
+    lanes_left := cardinality(ready);
     FOREACH next_lane IN ARRAY ready LOOP
         share := (messages_left + lanes_left - 1) / lanes_left;
         lanes_left := lanes_left - 1;
@@ -170,12 +181,13 @@ AS $$
 DECLARE
     my_queue BIGINT;
     deleted BIGINT;
+    ignored TEXT;
 BEGIN
     SELECT c.queue INTO my_queue FROM {p}consumers c WHERE c.id = me FOR KEY SHARE;
     IF NOT FOUND THEN
         RETURN NULL;
     END IF;
-    PERFORM set_config('synchronous_commit', 'off', true);
+    ignored := set_config('synchronous_commit', 'off', true);
     WITH gone AS (
         DELETE FROM {p}deliveries d
         WHERE d.segment = ANY (segments) AND d.queue = my_queue AND d.holder = me

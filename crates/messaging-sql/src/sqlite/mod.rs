@@ -10,7 +10,7 @@ use messaging_db::{Dialect, Migration, Migrations, Setup};
 use messaging_ports::async_trait;
 use sqlx::Sqlite;
 use sqlx::sqlite::SqliteConnectOptions;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use self::connection::Link;
 use crate::hub::Hub;
@@ -31,8 +31,9 @@ const MIGRATIONS: Migrations = Migrations {
 };
 
 const READERS: usize = 3;
-/// How often to see whether the log has changed.
-const WATCH_INTERVAL: Duration = Duration::from_millis(25);
+/// How often to see whether the log has changed: just after it has, and at the least.
+const BUSY_WATCH: Duration = Duration::from_millis(2);
+const IDLE_WATCH: Duration = Duration::from_millis(25);
 
 impl SqlTransport {
     /// A transport on the file at `sqlite://PATH`, which is created at the start if it is missing. Many processes may
@@ -99,17 +100,21 @@ impl Store for SqliteStore {
         let file = self.connect.get_filename();
         let mut log = file.canonicalize().unwrap_or_else(|_| file.to_owned()).into_os_string();
         log.push("-wal");
-        let (log, mut last, mut settling) = (PathBuf::from(log), None, false);
+        let (log, mut last) = (PathBuf::from(log), None);
+        let (mut changed, mut poll_after) = (Instant::now(), Duration::ZERO);
         loop {
             let stamp = log.metadata().and_then(|log| Ok((log.modified()?, log.len()))).ok();
             hub.set_listening(stamp.is_some());
-            let changed = std::mem::replace(&mut last, stamp) != stamp;
-            // A commit shows only once it is on the disk, so look again after the last change.
-            if changed || settling {
-                hub.poll_within(Duration::ZERO);
+            if std::mem::replace(&mut last, stamp) != stamp {
+                (changed, poll_after) = (Instant::now(), Duration::ZERO);
             }
-            settling = changed;
-            sleep(WATCH_INTERVAL).await;
+            // A commit shows only once it is on the disk, however long that takes, so ask again at growing intervals.
+            let quiet = changed.elapsed();
+            if quiet >= poll_after {
+                hub.poll_within(Duration::ZERO);
+                poll_after = 4 * quiet + BUSY_WATCH;
+            }
+            sleep((quiet / 8).clamp(BUSY_WATCH, IDLE_WATCH)).await;
         }
     }
 

@@ -127,8 +127,10 @@ impl Span {
 /// The fault for a statement that failed. One that cannot have committed is never in doubt.
 pub(crate) fn fault(error: &sqlx::Error, may_have_committed: bool) -> Fault {
     let text = format!("the transport's database failed: {}", messaging_db::describe(error));
+    // PostgreSQL's `send` may be cancelled between its two commits.
+    let cancelled = error.as_database_error().is_some_and(|error| error.code().as_deref() == Some("57014"));
     match ErrorClass::of(error) {
-        ErrorClass::InDoubt if may_have_committed => Fault::in_doubt(text),
+        class if may_have_committed && (cancelled || class == ErrorClass::InDoubt) => Fault::in_doubt(text),
         class if class.is_transient() => Fault::transient(text),
         _ => Fault::permanent(ErrorKind::Storage, text),
     }

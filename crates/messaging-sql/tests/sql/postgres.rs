@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use messaging_ports::Transport;
-use messaging_sql::{SqlOptions, SqlTransport};
+use messaging_sql::{Setup, SqlOptions, SqlTransport};
 use sqlx::postgres::PgPoolOptions;
 use test_servers::postgres::{Postgres, need_private};
 use test_servers::{Need, Server, Tests, find_program, output_of};
@@ -16,6 +16,7 @@ pub(crate) fn add(tests: &mut Tests) {
         everything_is_in_the_schema,
         a_pool_of_one_connection_is_enough_and_stays_as_it_was,
         a_stricter_isolation_level_is_overridden_or_refused,
+        rights_on_the_tables_are_enough,
         a_missing_database_is_refused_without_the_password,
     );
     let need = need_private().and(Need::found(find_program("openssl", &[])));
@@ -66,6 +67,17 @@ async fn a_stricter_isolation_level_is_overridden_or_refused(place: &Place) -> O
     let fault = borrowing.start(&node()).await.unwrap_err();
     assert!(fault.is_permanent() && fault.to_string().contains("read committed"), "{fault}");
     Ok(())
+}
+
+async fn rights_on_the_tables_are_enough(place: &Place) -> Outcome {
+    place.start().await?;
+    // A built-in role that owns nothing, so that the test leaves no role behind.
+    place
+        .execute("GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO pg_read_all_settings")
+        .await?;
+    let mut url = url::Url::parse(&place.url)?;
+    url.query_pairs_mut().append_pair("options[role]", "pg_read_all_settings");
+    round_trip(&start(url.as_str(), |options| options.setup = Setup::Check).await?).await
 }
 
 async fn a_missing_database_is_refused_without_the_password(place: &Place) -> Outcome {
