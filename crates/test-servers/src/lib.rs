@@ -7,6 +7,7 @@
 pub mod kafka;
 pub mod mariadb;
 pub mod postgres;
+pub mod rabbitmq;
 
 mod database;
 mod need;

@@ -1,0 +1,27 @@
+#![doc = include_str!("../README.md")]
+
+mod admin;
+mod call;
+mod catalog;
+mod consumer;
+mod copy;
+mod endpoint;
+mod feed;
+mod journal;
+mod layout;
+mod link;
+mod options;
+mod publish;
+mod send;
+mod session;
+mod shelf;
+mod topology;
+mod transport;
+mod unacked;
+mod wire;
+
+pub use options::RabbitMqOptions;
+pub use transport::RabbitMq;
+
+/// The scheme of addresses, with or without TLS.
+const SCHEME: &str = "amqp";
