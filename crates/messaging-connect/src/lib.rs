@@ -40,6 +40,8 @@ pub async fn connect(url: &str) -> Result<Arc<dyn Transport>> {
         "postgres" | "postgresql" => Ok(Arc::new(messaging_sql::SqlTransport::postgres(url, Default::default())?)),
         #[cfg(feature = "kafka")]
         "kafka" => Ok(Arc::new(messaging_kafka::KafkaTransport::new(url)?)),
+        #[cfg(feature = "rabbitmq")]
+        "amqp" | "amqps" => Ok(Arc::new(messaging_rabbitmq::RabbitMq::new(url)?)),
         other => Err(unavailable(other)),
     }
 }
