@@ -53,7 +53,10 @@ impl From<lapin::Error> for CallError {
 }
 
 /// Gives up on a call that the broker does not answer. Its channel must not be used again.
-pub(crate) async fn within<T, E: Into<CallError>>(limit: Duration, call: impl Future<Output = Result<T, E>>) -> Called<T> {
+pub(crate) async fn within<T, E: Into<CallError>>(
+    limit: Duration,
+    call: impl Future<Output = Result<T, E>>,
+) -> Called<T> {
     match tokio::time::timeout(limit, call).await {
         Ok(answer) => answer.map_err(Into::into),
         Err(_) => Err(CallError::new(format_args!("no answer within {limit:?}"))),

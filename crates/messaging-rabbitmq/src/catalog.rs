@@ -35,7 +35,9 @@ impl Catalog {
 
     pub(crate) fn retry_steps(&self, home: &Home) -> impl Iterator<Item = u64> {
         self.0.iter().filter_map(move |entry| match entry {
-            Entry::Retries(topic, subscriber, step) if (topic, subscriber) == (&home.topic, &home.subscriber) => Some(*step),
+            Entry::Retries(topic, subscriber, step) if (topic, subscriber) == (&home.topic, &home.subscriber) => {
+                Some(*step)
+            }
             _ => None,
         })
     }

@@ -58,7 +58,8 @@ impl Endpoint {
     /// Read for each connection, so that renewed certificates are picked up.
     fn tls(&self) -> Result<OwnedTLSConfig> {
         let read = |key, file: Option<&Path>| {
-            let read = |file| fs::read_to_string(file).map_err(|e| invalid(key, &format!("{}: {e}", Path::display(file))));
+            let read =
+                |file| fs::read_to_string(file).map_err(|e| invalid(key, &format!("{}: {e}", Path::display(file))));
             file.map(read).transpose()
         };
         let certificate = read("cert_file", self.options.cert_file.as_deref())?;

@@ -100,6 +100,14 @@ impl Feed {
         }
     }
 
+    /// Subscribes to a queue that goes away with its last consumer.
+    pub(crate) async fn joining(session: &Session, queue: Blueprint, bell: &Arc<Bell>) -> Called<Self> {
+        let mut feed = Self::open(session, queue.name, bell).await?;
+        let options = QueueDeclareOptions { auto_delete: true, ..QueueDeclareOptions::durable() };
+        within(feed.timeout, feed.channel.queue_declare(short(&feed.queue), options, queue.arguments)).await?;
+        feed.subscribe(1).await.map(|()| feed)
+    }
+
     /// Tries for the sole right to read `queue`. The lock is a private queue, so it goes away if its owner dies.
     pub(crate) async fn lock(session: &Session, queue: &str, bell: &Arc<Bell>) -> Called<Option<Self>> {
         Self::private(session, &Blueprint::private(format!("{queue}:lock")), 1, bell).await

@@ -190,7 +190,7 @@ impl TopicNames {
     pub(crate) fn held(&self) -> Blueprint {
         let retention = i64::try_from(self.retention.as_millis()).unwrap_or(i64::MAX);
         let queue = Blueprint::quorum(self.part("held")).with("x-message-ttl", AMQPValue::LongLongInt(retention));
-        queue.one_consumer().lenient(true)
+        queue.lenient(true)
     }
 }
 
@@ -225,6 +225,11 @@ impl Home {
     pub(crate) fn dead(&self) -> Blueprint {
         let name = self.dead_letters.clone().unwrap_or_else(|| format!("{}.dlq", self.name));
         Blueprint::quorum(name).lenient(self.dead_letters.is_some())
+    }
+
+    /// Stays empty. Its consumers are the instances that are running.
+    pub(crate) fn roll(&self) -> Blueprint {
+        Blueprint::new(format!("{}:instances", self.name), "classic")
     }
 
     pub(crate) fn notes(&self) -> Blueprint {

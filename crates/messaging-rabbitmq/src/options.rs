@@ -3,8 +3,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use humantime_serde::re::humantime::parse_duration;
-use messaging_core::{Error, ErrorKind, ExtensionNames, Result, scrub};
 use messaging_core::binary::ContentMode;
+use messaging_core::{Error, ErrorKind, ExtensionNames, Result, scrub};
 use serde::Deserialize;
 
 use crate::layout::LONGEST_TTL;
@@ -71,7 +71,8 @@ impl RabbitMqOptions {
     /// Applies one pair of a URL's query.
     pub(crate) fn set(&mut self, key: &str, value: &str) -> Result<()> {
         let bad = |why: &dyn Display| invalid(key, why);
-        let duration = || value.parse().map(Duration::from_secs).or_else(|_| parse_duration(value)).map_err(|e| bad(&e));
+        let duration =
+            || value.parse().map(Duration::from_secs).or_else(|_| parse_duration(value)).map_err(|e| bad(&e));
         match key {
             "prefix" => self.prefix = value.to_owned(),
             "declare" => self.declare = value.parse().map_err(|e| bad(&e))?,

@@ -29,7 +29,9 @@ impl Session {
         let mut receipts = vec![Ok(()); batch.len()];
         let mut halted = HashSet::new();
         for mut wave in waves(batch) {
-            for (place, _) in wave.extract_if(.., |(_, message)| message.envelope.key().is_some_and(|k| halted.contains(k))) {
+            for (place, _) in
+                wave.extract_if(.., |(_, message)| message.envelope.key().is_some_and(|k| halted.contains(k)))
+            {
                 receipts[place] = Err(Fault::transient(format!("an earlier message of its key to {to} has failed")));
             }
             let mut unroutable = self.send_wave(&route, &wave, &mut receipts).await;
@@ -134,5 +136,8 @@ fn unrouted(to: &Destination) -> Receipt {
 }
 
 fn no_schedule() -> Fault {
-    Fault::permanent(ErrorKind::Unsupported, "RabbitMQ cannot keep a message until it is due; schedule it in the outbox")
+    Fault::permanent(
+        ErrorKind::Unsupported,
+        "RabbitMQ cannot keep a message until it is due; schedule it in the outbox",
+    )
 }

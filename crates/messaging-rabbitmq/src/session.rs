@@ -35,7 +35,8 @@ pub(crate) struct Session {
 
 impl Session {
     pub(crate) async fn start(endpoint: &Arc<Endpoint>, node: &Node) -> Result<Arc<Self>, Fault> {
-        let link = |purpose, job| Link::new(endpoint.clone(), purpose, format!("{} {} {job}", node.service, node.instance));
+        let link =
+            |purpose, job| Link::new(endpoint.clone(), purpose, format!("{} {} {job}", node.service, node.instance));
         let (publishing, consuming) = (link(Purpose::Publishing, "publishing"), link(Purpose::Consuming, "consuming"));
         let (connection, _) = tokio::try_join!(publishing.connection(), consuming.connection())
             .map_err(|error| error.fault(format_args!("connect to {endpoint}")))?;

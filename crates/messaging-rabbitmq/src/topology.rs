@@ -21,7 +21,7 @@ const COUNT_GIVES_UP_AFTER: Duration = Duration::from_millis(250);
 pub(crate) struct Depth {
     /// Messages that no consumer has.
     pub(crate) ready: u32,
-    /// Waiting ones included, and cancelled ones that still have messages.
+    /// With cancelled ones that still have messages, and without those that wait to be the single active one.
     pub(crate) consumers: u32,
 }
 
@@ -80,7 +80,8 @@ impl Session {
             arguments.insert("alternate-exchange".into(), text(short(alternate).as_str()));
         }
         let options = ExchangeDeclareOptions { durable: true, ..options };
-        self.control(|channel| async move { channel.exchange_declare(short(name), kind, options, arguments).await }).await
+        self.control(|channel| async move { channel.exchange_declare(short(name), kind, options, arguments).await })
+            .await
     }
 
     async fn declare_exchange(&self, name: &str, kind: ExchangeKind, alternate: Option<&str>) -> Result<(), Fault> {
@@ -268,8 +269,8 @@ impl Session {
     pub(crate) async fn unbind_home(&self, home: &Home) -> Result<(), Fault> {
         for [queue, exchange, key] in [self.topic_bindings(home), self.send_bindings(home)].concat() {
             let (name, exchange, key) = (short(&queue), short(&exchange), short(&key));
-            let unbound =
-                self.control(|channel| async move { channel.queue_unbind(name, exchange, key, Default::default()).await });
+            let unbound = self
+                .control(|channel| async move { channel.queue_unbind(name, exchange, key, Default::default()).await });
             unless(NOT_FOUND, unbound.await).map_err(|error| error.fault(format_args!("unbind queue `{queue}`")))?;
         }
         Ok(())
@@ -277,17 +278,24 @@ impl Session {
 
     pub(crate) async fn delete_queue(&self, name: &str) -> Result<(), Fault> {
         self.declared.lock().remove(name);
-        let deleted = self.control(|channel| async move { channel.queue_delete(short(name), Default::default()).await });
+        let deleted =
+            self.control(|channel| async move { channel.queue_delete(short(name), Default::default()).await });
         deleted.await.map(drop).map_err(|error| error.fault(format_args!("delete queue `{name}`")))
     }
 
     pub(crate) async fn delete_exchange(&self, name: &str) -> Result<(), Fault> {
-        let deleted = self.control(|channel| async move { channel.exchange_delete(short(name), Default::default()).await });
+        let deleted =
+            self.control(|channel| async move { channel.exchange_delete(short(name), Default::default()).await });
         deleted.await.map_err(|error| error.fault(format_args!("delete exchange `{name}`")))
     }
 
     /// Whether this is the topic's first subscriber. With `create`, it becomes that if there is none.
-    pub(crate) async fn claim_first(&self, topic: &Topic, subscriber: &Subscriber, create: bool) -> Result<Claim, Fault> {
+    pub(crate) async fn claim_first(
+        &self,
+        topic: &Topic,
+        subscriber: &Subscriber,
+        create: bool,
+    ) -> Result<Claim, Fault> {
         self.claim(&self.layout.topic(topic).first_marker(), subscriber.as_str(), create).await
     }
 

@@ -147,7 +147,8 @@ impl Session {
     /// A plain message without an id is given one, which its copies keep.
     pub(crate) fn decode(&self, raw: &mut Raw, plain: Option<(&Topic, &Identity)>) -> Body {
         self.read(raw, plain).map(Body::Envelope).unwrap_or_else(|reason| {
-            let content_type = raw.properties.content_type().iter().map(|ty| ("content-type", ty.as_str().as_bytes().into()));
+            let content_type =
+                raw.properties.content_type().iter().map(|ty| ("content-type", ty.as_str().as_bytes().into()));
             let properties = raw.pairs().filter(|(name, _)| !crate::copy::is_bookkeeping(name)).chain(content_type);
             let properties = properties.map(|(name, value)| (name.to_owned(), value.into_owned().into())).collect();
             Body::Unreadable(Box::new(Unreadable { bytes: raw.body.clone(), properties, reason }))
@@ -164,7 +165,8 @@ impl Session {
         let own_id = raw.properties.message_id().as_ref().map(ShortString::to_string).filter(|id| !id.is_empty());
         let known_id = own_id.or_else(|| raw.header(GIVEN_ID));
         let id = known_id.clone().unwrap_or_else(|| Uuid::now_v7().to_string());
-        let envelope = binary::plain(&Source::from(topic), identity, Some(&id), content_type, &raw.body).map_err(why)?;
+        let envelope =
+            binary::plain(&Source::from(topic), identity, Some(&id), content_type, &raw.body).map_err(why)?;
         if known_id.is_none() {
             raw.set_header(GIVEN_ID, text(&id));
         }

@@ -25,6 +25,11 @@ pub enum Release {
 }
 
 impl Release {
+    /// The releases to test, with a name for each. `Four` is among them only if its variable is set.
+    pub fn chosen() -> impl Iterator<Item = (&'static str, Self)> {
+        [("system", Self::System)].into_iter().chain(setting(HOME_VARIABLE).map(|_| ("four", Self::Four)))
+    }
+
     /// What a broker of this release needs.
     pub fn need(self) -> Need {
         Need::found(self.program("rabbitmq-server"))
@@ -50,7 +55,8 @@ impl Release {
     /// The scripts on the `PATH` are wrappers that switch to the system's own account and data, so they come last.
     fn program(self, name: &str) -> io::Result<PathBuf> {
         let Some(home) = self.home()? else { return find_program(name, &["/usr/lib/rabbitmq/bin".into()]) };
-        let program = ["lib/rabbitmq/sbin", "bin"].iter().map(|folder| home.join(folder).join(name)).find(|p| p.is_file());
+        let program =
+            ["lib/rabbitmq/sbin", "bin"].iter().map(|folder| home.join(folder).join(name)).find(|p| p.is_file());
         program.ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, format!("{HOME_VARIABLE} holds no `{name}`")))
     }
 
@@ -129,6 +135,13 @@ impl Recipe for RabbitMq {
             .env("RABBITMQ_LOG_BASE", folder)
             .env("RABBITMQ_LOGS", "-");
         Ok(vec![mapper, node])
+    }
+
+    /// The broker saves its list of quorum queues half a second late, and a queue that is not on it comes back from a
+    /// kill empty and without a leader. This saves that list and nothing else.
+    fn before_kill(&self, site: &Site) -> io::Result<()> {
+        let save = "ok = dets:sync(maps:get(directory_rev, maps:get(names, ra_system:fetch(quorum_queues)))).";
+        output_of(self.release.command(site, "rabbitmqctl")?.args(["eval", save])).map(drop)
     }
 
     fn url(&self, site: &Site) -> String {

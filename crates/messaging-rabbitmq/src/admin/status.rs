@@ -28,7 +28,8 @@ impl Session {
     async fn status(&self, home: &Home, catalog: &Catalog) -> Result<Option<QueueStatus>, Fault> {
         let retries = catalog.retry_steps(home).map(|step| home.retries(step).name).collect();
         let queues = self.depths(home.slots().map(|lane| home.queue_name(lane)).collect());
-        let (queues, retries, dead) = tokio::try_join!(queues, self.depths(retries), self.depths(vec![home.dead().name]))?;
+        let (queues, retries, dead) =
+            tokio::try_join!(queues, self.depths(retries), self.depths(vec![home.dead().name]))?;
         let ready = |depths: &[Depth]| depths.iter().map(|depth| u64::from(depth.ready)).sum();
         // AMQP does not tell how many messages consumers have.
         let unattended = |depths: &[Depth]| depths.iter().all(|depth| depth.consumers == 0);
@@ -79,12 +80,16 @@ impl Session {
             self.delete_exchange(&names.first_marker()).await?;
         }
         // A publisher would not notice that nobody subscribes while a broadcast queue takes its messages.
-        if existed && self.options().declare && catalog.homes().all(|home| home.topic != *topic || home.name == own.name) {
+        if existed
+            && self.options().declare
+            && catalog.homes().all(|home| home.topic != *topic || home.name == own.name)
+        {
             self.declare_topic(topic).await?;
             self.declare_held(topic).await?;
         }
         let retries = catalog.retry_steps(&own).map(|step| own.retries(step).name);
-        let queues = retries.chain(own.slots().map(|lane| own.queue_name(lane))).chain([own.dead().name, own.notes().name]);
+        let queues =
+            retries.chain(own.slots().map(|lane| own.queue_name(lane))).chain([own.dead().name, own.notes().name]);
         for queue in queues.collect::<Vec<_>>() {
             self.delete_queue(&queue).await?;
         }

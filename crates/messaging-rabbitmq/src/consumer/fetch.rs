@@ -15,7 +15,8 @@ impl Consumer {
         state.fetches == 0
             || state.taps.values().any(|tap| tap.is_lending() && !tap.ready.is_empty())
             || self.home.as_ref().is_some_and(|home| {
-                untapped(home, state).next().is_some() || adjustable(home) && state.taps.get(&Role::Main).is_some_and(can_widen)
+                untapped(home, state).next().is_some()
+                    || adjustable(home) && state.taps.get(&Role::Main).is_some_and(can_widen)
             })
     }
 

@@ -71,8 +71,7 @@ impl Consumer {
         }
         let depth = tap.feed.depth().await?;
         tap.gather()?;
-        // A second consumer is an earlier holder, whose messages are about to come back.
-        *caught_up |= depth.ready == 0 && depth.consumers == 1 && tap.ready.is_empty();
+        *caught_up |= depth.ready == 0 && depth.consumers > 0 && tap.ready.is_empty();
         if *caught_up && depth.ready == 0 && tap.feed.unacknowledged() == 0 && held.since.elapsed() >= STRAGGLERS {
             self.session.delete_queue(&held.queue).await.map_err(CallError::new)?;
             state.taps.remove(&Role::Held);
@@ -84,9 +83,12 @@ impl Consumer {
     async fn try_for_turn(&self, state: &mut State) -> Called<()> {
         let Some(held) = &mut state.inheritance else { return Ok(()) };
         let lock = Feed::lock(&self.session, &held.queue, &self.bell).await?;
-        if self.session.depth(&held.queue).await.map_err(CallError::new)?.is_none() {
+        let Some(depth) = self.session.depth(&held.queue).await.map_err(CallError::new)? else {
             state.inheritance = None;
-        } else if let Some(lock) = lock {
+            return Ok(());
+        };
+        // A consumer without the lock is an earlier holder, whose messages are about to come back.
+        if let Some(lock) = lock.filter(|_| depth.consumers == 0) {
             let mut feed = Feed::open(&self.session, held.queue.clone(), &self.bell).await?;
             feed.subscribe(self.session.options().lane_prefetch).await?;
             state.taps.insert(Role::Held, Tap::new(feed, self.verdicts.hold()));

@@ -53,10 +53,15 @@ impl Consumer {
                 let home = session.layout.home(topic, subscriber, &attach);
                 session.declare_home(&home, attach.source.as_deref()).await?;
                 if attach.source.is_none() && session.inherits(&home, spec.start != Start::Now).await? {
-                    consumer.state.lock().await.inheritance = Some(Inheritance::new(session.layout.topic(topic).held()));
+                    consumer.state.lock().await.inheritance =
+                        Some(Inheritance::new(session.layout.topic(topic).held()));
                 }
                 consumer.home = Some(home);
-                tokio::spawn(upkeep::end_lapsed_leases(Arc::downgrade(&consumer.state), spec.lease, consumer.bell.clone()));
+                tokio::spawn(upkeep::end_lapsed_leases(
+                    Arc::downgrade(&consumer.state),
+                    spec.lease,
+                    consumer.bell.clone(),
+                ));
             }
             Queue::Broadcast(topic, subscriber) => {
                 let name = session.layout.broadcast(topic, subscriber, &spec.instance);

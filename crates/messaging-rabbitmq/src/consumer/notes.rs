@@ -78,7 +78,8 @@ impl Consumer {
         let notes: HashMap<_, _> = notes.iter().map(|note| (note.of, note)).collect();
         for tap in taps {
             let Some(first) = tap.unchecked_from.take().filter(|_| !notes.is_empty()) else { continue };
-            for message in tap.ready.iter_mut().filter(|message| message.tag >= first && message.earlier_deliveries > 0) {
+            for message in tap.ready.iter_mut().filter(|message| message.tag >= first && message.earlier_deliveries > 0)
+            {
                 let note = notes.get(&message.raw.fingerprint());
                 if let Some(history) = note.and_then(|note| note.history(message.earlier_deliveries)) {
                     (message.history, message.noted) = (history, true);
@@ -122,7 +123,12 @@ mod tests {
 
     #[test]
     fn the_latest_delivery_wins_whatever_the_clocks_say() {
-        let note = |of, deliveries, at, failures: Option<u32>| Note { of, deliveries, at, counts: failures.map(|n| [n, 0, 0]) };
+        let note = |of, deliveries, at, failures: Option<u32>| Note {
+            of,
+            deliveries,
+            at,
+            counts: failures.map(|n| [n, 0, 0]),
+        };
         let notes = vec![note(1, 0, 9, Some(1)), note(1, 1, 5, Some(2)), note(2, 1, 7, Some(1)), note(2, 1, 6, None)];
         assert_eq!(latest(notes), [note(1, 1, 5, Some(2))]);
     }

@@ -130,7 +130,11 @@ impl Consumer {
             // Giving up would run the handlers again, and end at the same place.
             Err(fault) => {
                 self.verdicts.put_back(verdicts);
-                Err(Fault::transient(format!("{} has unfinished verdicts: {}", self.spec.queue, fault.error().message())))
+                Err(Fault::transient(format!(
+                    "{} has unfinished verdicts: {}",
+                    self.spec.queue,
+                    fault.error().message()
+                )))
             }
         }
     }

@@ -8,6 +8,7 @@ use super::notes::Note;
 use super::tap::{Message, Role, Tap};
 use super::window::Window;
 use crate::call::Called;
+use crate::feed::Feed;
 
 /// All that a consumer holds.
 pub(super) struct State {
@@ -18,6 +19,8 @@ pub(super) struct State {
     pub(super) fetches: usize,
     pub(super) window: Window,
     pub(super) inheritance: Option<Inheritance>,
+    /// This instance's place among those that share the lanes.
+    pub(super) roll: Option<Feed>,
     pub(super) unwritten: Vec<Note>,
     /// The main queue's newest delivery at the last renewal.
     pub(super) renewed_through: u64,
@@ -34,6 +37,7 @@ impl State {
             fetches: 0,
             window: Window::default(),
             inheritance: None,
+            roll: None,
             unwritten: Vec::new(),
             renewed_through: 0,
             last_alive: Instant::now(),
@@ -65,7 +69,7 @@ impl State {
     pub(super) fn let_go(&mut self) {
         self.taps.clear();
         self.lent.clear();
-        self.renewed_through = 0;
+        (self.roll, self.renewed_through) = (None, 0);
         if let Some(inheritance) = &mut self.inheritance {
             inheritance.let_go();
         }

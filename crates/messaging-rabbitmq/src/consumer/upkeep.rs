@@ -16,8 +16,9 @@ use super::notes::Note;
 use super::state::State;
 use super::tap::{Role, Tap};
 use crate::call::Called;
-use crate::feed::Bell;
+use crate::feed::{Bell, Feed};
 use crate::layout::Home;
+use crate::topology::Depth;
 
 /// The broker knows only of dead connections. This covers a consumer that has gone silent on a live one.
 pub(super) async fn end_lapsed_leases(state: Weak<Mutex<State>>, lease: Duration, bell: Arc<Bell>) {
@@ -75,12 +76,22 @@ impl Consumer {
     /// The broker gives every lane to the instance that came first. One with more than its share goes to the back of
     /// the line for the rest.
     async fn share_lanes(&self, home: &Home, state: &mut State) -> Called<()> {
-        let is_active = |role: &Role, tap: &Tap| matches!(role, Role::Lane(_)) && tap.is_lending() && tap.feed.delivered() > 0;
-        let active: Vec<_> = state.taps.iter().filter(|(role, tap)| is_active(role, tap)).map(|(_, tap)| tap).collect();
-        if let [first, _, ..] = active[..] {
-            let instances = first.feed.depth().await?.consumers.max(1);
-            let share = u32::from(home.lanes).div_ceil(instances).try_into().unwrap_or(usize::MAX);
-            active.iter().skip(share).for_each(|tap| tap.hold.recall());
+        let is_active =
+            |role: &Role, tap: &Tap| matches!(role, Role::Lane(_)) && tap.is_lending() && tap.feed.delivered() > 0;
+        let active: Vec<_> =
+            state.taps.iter().filter(|(role, tap)| is_active(role, tap)).map(|(_, tap)| &tap.hold).collect();
+        if state.roll.is_none() && state.fetches > 0 && self.session.options().declare {
+            state.roll = Feed::joining(&self.session, home.roll(), &self.bell).await.ok();
+        }
+        if let (Some(roll), [_, _, ..]) = (&state.roll, &active[..]) {
+            // Without a count the lanes stay where they are, which is only slower.
+            match roll.depth().await {
+                Ok(Depth { consumers, .. }) if consumers > 0 => {
+                    let share = u32::from(home.lanes).div_ceil(consumers).try_into().unwrap_or(usize::MAX);
+                    active.iter().skip(share).for_each(|hold| hold.recall());
+                }
+                _ => state.roll = None,
+            }
         }
         let recalled: Vec<_> = state.taps.extract_if(.., |_, tap| !tap.is_lending() && !tap.has_lent()).collect();
         if !recalled.is_empty() {
@@ -114,7 +125,10 @@ impl Consumer {
     pub(super) async fn leave(&self) -> Result<(), Fault> {
         // What is released goes back with the rest, and needs no copy.
         let mut verdicts = self.verdicts.take();
-        verdicts.iter_mut().filter(|verdict| verdict.outcome == Outcome::Release).for_each(|v| v.outcome = Outcome::Keep);
+        verdicts
+            .iter_mut()
+            .filter(|verdict| verdict.outcome == Outcome::Release)
+            .for_each(|v| v.outcome = Outcome::Keep);
         let settled = self.apply(verdicts).await;
         let Ok(mut state) = self.live().await else { return settled };
         let mut notes = mem::take(&mut state.unwritten);

@@ -23,7 +23,9 @@ pub(crate) async fn tls_checks_both_sides(visit: &Visit) -> Result<()> {
         let [ca, cert, key] = [format!("{authority}.pem"), format!("{client}.pem"), format!("{client}.key")]
             .map(|name| visit.file(&name).display().to_string());
         let (port, prefix) = (visit.tls_port, &visit.prefix);
-        format!("amqps://guest:guest@{host}:{port}?prefix={prefix}&lanes=1&ca_file={ca}&cert_file={cert}&key_file={key}")
+        format!(
+            "amqps://guest:guest@{host}:{port}?prefix={prefix}&lanes=1&ca_file={ca}&cert_file={cert}&key_file={key}"
+        )
     };
     let service = Service::start(&url("localhost", "ca", "client"), worker()).await?;
     service.round_trip(1).await?;
@@ -85,7 +87,8 @@ pub(crate) async fn the_documented_names_exist(visit: &Visit) -> Result<()> {
         outsider.count(&visit.name(&format!("jobs:shop.worker{end}"))).await?;
     }
     outsider.count(&visit.name("messaging::catalog")).await?;
-    for name in ["jobs", "jobs:route", "jobs:rest", "jobs:hold", "jobs:first", "messaging::send", "messaging::settings"] {
+    for name in ["jobs", "jobs:route", "jobs:rest", "jobs:hold", "jobs:first", "messaging::send", "messaging::settings"]
+    {
         let passive = ExchangeDeclareOptions { passive: true, ..Default::default() };
         outsider.0.exchange_declare(visit.name(name).into(), ExchangeKind::Direct, passive, table(&[])).await?;
     }

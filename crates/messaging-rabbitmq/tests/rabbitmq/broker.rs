@@ -52,7 +52,8 @@ impl Broker {
 /// `worker` may create nothing that lasts. Queues whose names begin with `limited` have a low delivery limit.
 fn definitions() -> serde_json::Value {
     let user = |name, password| json!({ "name": name, "password": password, "tags": "" });
-    let may = |user, configure| json!({ "user": user, "vhost": "/", "configure": configure, "write": ".*", "read": ".*" });
+    let may =
+        |user, configure| json!({ "user": user, "vhost": "/", "configure": configure, "write": ".*", "read": ".*" });
     json!({
         "vhosts": [{ "name": "/" }],
         "users": [user("guest", "guest"), user("worker", "p@ss/word")],

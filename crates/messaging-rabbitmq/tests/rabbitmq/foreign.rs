@@ -25,7 +25,8 @@ pub(crate) fn python() -> io::Result<PathBuf> {
 
 async fn run_peer(arguments: &[&str]) -> Result<String> {
     let mut command = Command::new(python()?);
-    let output = command.args(["-c", include_str!("../python/peer.py")]).args(arguments).kill_on_drop(true).output().await?;
+    let output =
+        command.args(["-c", include_str!("../python/peer.py")]).args(arguments).kill_on_drop(true).output().await?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     Ok(String::from_utf8(output.stdout)?)
 }
@@ -35,7 +36,9 @@ pub(crate) async fn python_publishes(visit: &Visit) -> Result<()> {
     run_peer(&["publish", visit.server().url(), &visit.name("jobs")]).await?;
     for number in 0..2 {
         let event = service.until_done([number]).await?;
-        ensure!((event.id(), event.source(), event.subject()) == (&*format!("python-{number}"), "/python", Some("naïve")));
+        ensure!(
+            (event.id(), event.source(), event.subject()) == (&*format!("python-{number}"), "/python", Some("naïve"))
+        );
         ensure!(event.time() == Some("2026-01-02T03:04:05Z".parse()?));
         ensure!(event.extension("region") == Some(ExtensionValue::from("north")));
     }

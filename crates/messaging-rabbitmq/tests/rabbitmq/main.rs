@@ -17,7 +17,7 @@ use crate::broker::Visit;
 
 fn main() -> ExitCode {
     let mut tests = Tests::new();
-    for (name, release) in [("system", Release::System), ("four", Release::Four)] {
+    for (name, release) in Release::chosen() {
         let need = broker::need(release);
         let python = need.clone().and(Need::found(foreign::python()));
         macro_rules! add {

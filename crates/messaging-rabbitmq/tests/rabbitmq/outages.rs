@@ -82,7 +82,9 @@ pub(crate) async fn a_closed_channel_is_survived(visit: &Visit) -> Result<()> {
     }
     GATE.forget_permits(usize::MAX);
     let set = |timeout, tick| {
-        format!("application:set_env([{{rabbit, [{{consumer_timeout, {timeout}}}, {{channel_tick_interval, {tick}}}]}}]).")
+        format!(
+            "application:set_env([{{rabbit, [{{consumer_timeout, {timeout}}}, {{channel_tick_interval, {tick}}}]}}])."
+        )
     };
     visit.control(&["eval", &set(500, 100)]).await?;
     let during = async {

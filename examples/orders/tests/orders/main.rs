@@ -6,6 +6,7 @@ mod world;
 
 use std::process::ExitCode;
 
+use test_servers::rabbitmq::Release;
 use test_servers::{Need, Tests, kafka, postgres};
 
 use crate::kill::Plan;
@@ -29,6 +30,11 @@ fn main() -> ExitCode {
         });
         tests.add("sigkill::kafka_with_the_broker_killed", &kafka::need_private(), async || {
             Plan::killing(kafka::server().await?).run().await
+        });
+    }
+    for (name, release) in Release::chosen() {
+        tests.add(format!("sigkill::rabbitmq_{name}_with_the_broker_killed"), &release.need(), async move || {
+            Plan::killing(release.server().await?).run().await
         });
     }
     tests.run_many(4)

@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# Repeats the RabbitMQ transport's tests on 4.x, from conda-forge. The main test run covers Debian's release.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+# shellcheck source=.ci/environment
+source .ci/environment
+
+export TEST_RABBITMQ4_HOME=${TEST_RABBITMQ4_HOME:-$MESSAGING_CI_TOOLS/rabbitmq4}
+if [ ! -d "$TEST_RABBITMQ4_HOME/lib/rabbitmq" ]; then
+    micromamba create --yes --quiet --prefix "$TEST_RABBITMQ4_HOME" --channel conda-forge 'rabbitmq-server=4.2'
+fi
+# The selection of the main test run, so that nothing is built again.
+cargo test --locked --test rabbitmq -- four::
