@@ -71,7 +71,9 @@ impl EventFile {
                     self.place = Place::AfterElement;
                     return Ok(true);
                 }
-                _ => bail!("an event must be a JSON object"),
+                (_, Some(found)) => {
+                    bail!("an event must be a JSON object, which cannot start with `{}`", found.escape_ascii())
+                }
             };
             self.has_array = true;
             self.input.text.consume(1);
@@ -92,7 +94,9 @@ impl EventFile {
             Err(error) => {
                 // The parser counts from the start of the event, not of the file.
                 let position = format!(" at line {} column {}", error.line(), error.column());
-                Err(anyhow!("the JSON is malformed: {}", error.to_string().trim_end_matches(&position)))
+                let hint =
+                    if error.is_syntax() { " (JSON has no comments, trailing commas, NaN or Infinity)" } else { "" };
+                Err(anyhow!("the JSON is malformed: {}{hint}", error.to_string().trim_end_matches(&position)))
             }
         }
     }

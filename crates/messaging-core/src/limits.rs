@@ -15,5 +15,5 @@ pub const MAX_NESTING: usize = 128;
 pub const MAX_MESSAGE_TYPES: usize = 10_000;
 
 pub(crate) fn too_deep() -> Error {
-    Error::new(ErrorKind::TooLarge, format!("`data` is nested deeper than the limit of {MAX_NESTING} levels"))
+    Error::new(ErrorKind::TooLarge, format!("the value is nested deeper than the limit of {MAX_NESTING} levels"))
 }

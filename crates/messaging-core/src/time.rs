@@ -4,7 +4,9 @@ use std::fmt::Write;
 
 use arrayvec::ArrayString;
 use jiff::Timestamp;
+use jiff::civil::DateTime;
 use jiff::fmt::temporal::Pieces;
+use jiff::tz::Offset;
 
 /// The start of year 0. RFC 3339 cannot write anything earlier.
 const EARLIEST: Timestamp = Timestamp::constant(-62_167_219_200, 0);
@@ -36,9 +38,11 @@ pub(crate) fn parse(text: &str) -> Option<(Timestamp, Spelling)> {
         let time = text.parse().ok().filter(|&time| is_writable(time) && !has_impossible_offset(text))?;
         return Some((time, Spelling::Loose));
     };
+    if let Some(time) = in_utc(whole, fraction).filter(|_| offset.len() == 1) {
+        return Some((time, Spelling::Plain));
+    }
     if let Some(time) = text.parse().ok().filter(|&time| is_writable(time)) {
-        let plain = offset.len() == 1 && !whole.ends_with("60");
-        return Some((time, if plain { Spelling::Plain } else { Spelling::Detailed }));
+        return Some((time, Spelling::Detailed));
     }
     let to_nanoseconds = format!("{whole}{}{offset}", fraction.get(..10).unwrap_or(fraction));
     let year = Pieces::parse(&to_nanoseconds).ok()?.date().year();
@@ -47,13 +51,25 @@ pub(crate) fn parse(text: &str) -> Option<(Timestamp, Spelling)> {
     Some((to_nanoseconds.parse().unwrap_or(nearest).max(EARLIEST), Spelling::Detailed))
 }
 
+/// The instant that the parts name in UTC, if a `Timestamp` can hold all that they say.
+fn in_utc(whole: &str, fraction: &str) -> Option<Timestamp> {
+    let whole: &[u8; 19] = whole.as_bytes().first_chunk()?;
+    let two = |at: usize| ((whole[at] - b'0') * 10 + (whole[at + 1] - b'0')) as i8;
+    let digits = fraction.as_bytes().get(1..).unwrap_or_default();
+    let scale = 10_i32.pow(9_usize.checked_sub(digits.len())? as u32);
+    let nanoseconds = scale * digits.iter().fold(0, |number, digit| number * 10 + i32::from(digit - b'0'));
+    let year = i16::from(two(0)) * 100 + i16::from(two(2));
+    let civil = DateTime::new(year, two(5), two(8), two(11), two(14), two(17), nanoseconds).ok()?;
+    Offset::UTC.to_timestamp(civil).ok()
+}
+
 /// Splits text of RFC 3339's shape into date and time, fraction (with its dot) and offset.
 fn split_rfc3339(text: &str) -> Option<(&str, &str, &str)> {
     let fits = |text: &str, shape: &[u8]| {
         let byte_fits = |(byte, &shape): (u8, &u8)| {
             if shape == b'0' { byte.is_ascii_digit() } else { byte.to_ascii_uppercase() == shape }
         };
-        text.len() == shape.len() && text.bytes().zip(shape).all(byte_fits)
+        text.len() == shape.len() && text.bytes().zip(shape).fold(true, |all, pair| all & byte_fits(pair))
     };
     let (whole, rest) = text.split_at_checked(19)?;
     let digits = rest.strip_prefix('.').map_or(0, |rest| rest.bytes().take_while(u8::is_ascii_digit).count());
@@ -63,10 +79,19 @@ fn split_rfc3339(text: &str) -> Option<(&str, &str, &str)> {
     (has_offset && fits(whole, b"0000-00-00T00:00:00")).then_some((whole, fraction, offset))
 }
 
+/// A loosely spelled `time` as RFC 3339 with the same offset, unless that is UTC or cannot be written.
+pub(crate) fn respell(loose: &str, time: Timestamp) -> Option<String> {
+    let text = time.display_with_offset(offset(loose).filter(|offset| offset.seconds() != 0)?).to_string();
+    (parse(&text) == Some((time, Spelling::Detailed))).then_some(text)
+}
+
 /// Whether the offset is a day or more, which the parser lets through.
 fn has_impossible_offset(text: &str) -> bool {
-    let offset = Pieces::parse(text).ok().and_then(|pieces| pieces.to_numeric_offset());
-    offset.is_some_and(|offset| offset.seconds().abs() >= 24 * 3600)
+    offset(text).is_some_and(|offset| offset.seconds().abs() >= 24 * 3600)
+}
+
+fn offset(text: &str) -> Option<Offset> {
+    Pieces::parse(text).ok()?.to_numeric_offset()
 }
 
 /// Seconds since 1970 (i64) and nanoseconds (i32, of the same sign), little-endian.

@@ -24,7 +24,7 @@ fn readable(data: &[u8]) -> Result<&str> {
 
 /// The text of a JSON document, without the byte order mark that some Windows libraries write.
 pub(crate) fn text(document: &[u8]) -> Result<&str> {
-    match str::from_utf8(document) {
+    match simdutf8::compat::from_utf8(document) {
         Ok(text) => Ok(text.strip_prefix('\u{feff}').unwrap_or(text)),
         Err(error) => Err(Error::envelope(format!("the JSON is not UTF-8 at byte {}", error.valid_up_to()))),
     }

@@ -37,6 +37,12 @@ struct Span {
     end: u16,
 }
 
+impl Span {
+    fn len(self) -> usize {
+        usize::from(self.end - self.start)
+    }
+}
+
 #[derive(Clone)]
 enum Text {
     Inline(ArrayString<INLINE_BYTES>),
@@ -154,8 +160,10 @@ impl Contents {
 
     #[inline]
     pub(crate) fn set(&mut self, slot: Slot, value: Value<'_>) -> Result<()> {
-        self.check_room(slot.name(), self.get(slot).map_or(0, str::len), value.text.len())?;
-        self.clear(slot);
+        self.check_room(slot.name(), self.spans[slot as usize].len(), value.text.len())?;
+        if self.present & slot.bit() != 0 {
+            self.clear(slot);
+        }
         self.make_room(value.text.len());
         self.fill(slot, value.text);
         if !value.quoted {
@@ -166,8 +174,7 @@ impl Contents {
 
     #[inline]
     pub(crate) fn clear(&mut self, slot: Slot) {
-        let Span { start, end } = std::mem::take(&mut self.spans[slot as usize]);
-        self.used -= usize::from(end - start);
+        self.used -= std::mem::take(&mut self.spans[slot as usize]).len();
         self.present &= !slot.bit();
         self.unquoted &= !slot.bit();
     }

@@ -19,9 +19,15 @@ pub(crate) fn is_reserved(name: &str) -> bool {
     Slot::named(name).is_some() || [SPEC_VERSION, DATA, DATA_BASE64, HEADERS].contains(&name)
 }
 
-/// Looks at every byte instead of stopping at the first match, which lets the loop be vectorised.
+/// Tests eight bytes at once. The last eight may overlap the others, which spares a loop over what is left.
+#[inline]
 pub(crate) fn any_byte(text: &str, matches: impl Fn(u8) -> bool) -> bool {
-    text.bytes().fold(false, |found, byte| found | matches(byte))
+    let any = |bytes: &[u8]| bytes.iter().fold(false, |found, &byte| found | matches(byte));
+    let bytes = text.as_bytes();
+    match bytes.last_chunk::<8>() {
+        Some(last) => any(last) || bytes.as_chunks::<8>().0.iter().any(|chunk| any(chunk)),
+        None => any(bytes),
+    }
 }
 
 fn is_printable_ascii(text: &str) -> bool {

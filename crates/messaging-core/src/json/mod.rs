@@ -6,6 +6,7 @@
 //! its data in the same member.
 
 mod read;
+mod scan;
 mod write;
 
 use bytes::Bytes;

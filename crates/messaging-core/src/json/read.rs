@@ -1,14 +1,12 @@
 use std::borrow::Cow;
-use std::fmt;
 
 use bytes::Bytes;
-use serde::Deserializer;
-use serde::de::{MapAccess, Visitor};
-use serde_json::value::RawValue;
 
-use crate::codec::json::{check_nesting, problem, text};
+use super::scan::{Scanner, Token};
+use crate::codec::json::text;
 use crate::envelope::rules::{DATA, DATA_BASE64};
 use crate::envelope::{Contents, DataForm, Slot, Value};
+use crate::error::Quoted;
 use crate::wire::{Intake, Policy, decode_base64};
 use crate::{Envelope, Error, Result, media_type};
 
@@ -16,19 +14,23 @@ const NULL: &str = "null";
 
 /// Reads one event. If `document` is part of `shared`, the data is sliced from that instead of copied.
 pub(crate) fn event(document: &[u8], shared: Option<&Bytes>, policy: &Policy) -> Result<Envelope> {
-    from_text(document_text(document, policy)?, shared, policy)
+    let mut scanner = Scanner::new(document_text(document, policy)?);
+    let envelope = next_event(&mut scanner, shared, policy)?;
+    scanner.end().map(|()| envelope)
 }
 
 pub(crate) fn batch(document: &[u8], policy: &Policy) -> Result<Vec<Envelope>> {
-    let document = document_text(document, policy)?;
-    if !document.trim_ascii_start().starts_with('[') {
+    let mut scanner = Scanner::new(document_text(document, policy)?);
+    if scanner.peek() != Some(b'[') {
         return Err(Error::envelope("a batch must be a JSON array"));
     }
-    let events: Vec<&RawValue> = serde_json::from_str(document).map_err(problem)?;
-    let read = |(event, number): (&RawValue, usize)| {
-        from_text(event.get(), None, policy).map_err(|error| error.context(format_args!("event {number}")))
-    };
-    events.into_iter().zip(1..).map(read).collect()
+    let mut events = Vec::new();
+    scanner.array(|scanner| {
+        let event = next_event(scanner, None, policy);
+        events.push(event.map_err(|error| error.context(format_args!("event {}", events.len() + 1)))?);
+        Ok(())
+    })?;
+    scanner.end().map(|()| events)
 }
 
 fn document_text<'a>(document: &'a [u8], policy: &Policy) -> Result<&'a str> {
@@ -39,16 +41,12 @@ fn document_text<'a>(document: &'a [u8], policy: &Policy) -> Result<&'a str> {
     Ok(text)
 }
 
-fn from_text(document: &str, shared: Option<&Bytes>, policy: &Policy) -> Result<Envelope> {
-    if !document.trim_ascii_start().starts_with('{') {
+fn next_event<'a>(scanner: &mut Scanner<'a>, shared: Option<&Bytes>, policy: &'a Policy) -> Result<Envelope> {
+    if scanner.peek() != Some(b'{') {
         return Err(Error::envelope("an event must be a JSON object"));
     }
-    let mut members =
-        Members { intake: Intake::new(policy), strict: policy.strict, data: None, base64: None, refusal: None };
-    let mut deserializer = serde_json::Deserializer::from_str(document);
-    if let Err(error) = deserializer.deserialize_map(&mut members).and_then(|()| deserializer.end()) {
-        return Err(members.refusal.unwrap_or_else(|| problem(error)));
-    }
+    let mut members = Members { intake: Intake::new(policy), strict: policy.strict, data: None, base64: None };
+    scanner.object(|scanner, name| members.read(name, scanner))?;
     members.read_data(shared)?;
     members.intake.finish()
 }
@@ -57,56 +55,38 @@ fn from_text(document: &str, shared: Option<&Bytes>, policy: &Policy) -> Result<
 struct Members<'a> {
     intake: Intake<'a>,
     strict: bool,
-    data: Option<&'a str>,
-    base64: Option<&'a str>,
-    /// Why parsing was stopped, which serde can carry only as text.
-    refusal: Option<Error>,
-}
-
-impl<'a> Visitor<'a> for &mut Members<'a> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an event")
-    }
-
-    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<(), A::Error> {
-        while let Some((name, json)) = map.next_entry::<&RawValue, &RawValue>()? {
-            if let Err(refusal) = self.accept(name.get(), json.get()) {
-                self.refusal = Some(refusal);
-                return Err(serde::de::Error::custom("refused"));
-            }
-        }
-        Ok(())
-    }
+    data: Option<Token<'a>>,
+    base64: Option<Token<'a>>,
 }
 
 impl<'a> Members<'a> {
-    fn accept(&mut self, quoted_name: &str, json: &'a str) -> Result<()> {
-        let name = &*unquote(quoted_name, quoted_name)?;
+    #[inline]
+    fn read(&mut self, name: Token<'_>, scanner: &mut Scanner<'a>) -> Result<()> {
+        let name = &*unquote(name.json, name)?;
+        let value = scanner.value().map_err(|error| error.context(format_args!("attribute {}", Quoted(name))))?;
         let is = |member: &str| name == member || !self.strict && name.eq_ignore_ascii_case(member);
         let held = if is(DATA) {
             &mut self.data
         } else if is(DATA_BASE64) {
             &mut self.base64
-        } else if json == NULL {
+        } else if value.json == NULL {
             return self.intake.accept(name, None);
         } else {
-            return self.intake.accept(name, Some(Value { text: &unquote(name, json)?, quoted: is_string(json) }));
+            return self.intake.accept(name, Some(Value { text: &unquote(name, value)?, quoted: is_string(value) }));
         };
-        held.replace(json).map_or(Ok(()), |_| Err(Error::attribute(name, "is given twice")))
+        held.replace(value).map_or(Ok(()), |_| Err(Error::attribute(name, "is given twice")))
     }
 
     fn read_data(&mut self, shared: Option<&Bytes>) -> Result<()> {
         let contents = &mut self.intake.contents;
-        match (self.data, self.base64.filter(|&json| json != NULL)) {
+        match (self.data, self.base64.filter(|base64| base64.json != NULL)) {
             (None, None) => Ok(()),
-            (Some(json), None) => read_value(json, shared, self.strict, contents),
-            (Some(json), Some(_)) if json != NULL || self.strict => {
+            (Some(data), None) => read_value(data, shared, self.strict, contents),
+            (Some(data), Some(_)) if data.json != NULL || self.strict => {
                 Err(Error::attribute(DATA_BASE64, "must not be given together with `data`"))
             }
-            (_, Some(json)) => {
-                let value = Value { text: &unquote(DATA_BASE64, json)?, quoted: is_string(json) };
+            (_, Some(base64)) => {
+                let value = Value { text: &unquote(DATA_BASE64, base64)?, quoted: is_string(base64) };
                 contents.data = Some(decode_base64(DATA_BASE64, value, self.strict)?.into());
                 contents.data_form = DataForm::Base64;
                 Ok(())
@@ -115,43 +95,44 @@ impl<'a> Members<'a> {
     }
 }
 
-fn read_value(json: &str, shared: Option<&Bytes>, strict: bool, contents: &mut Contents) -> Result<()> {
+fn read_value(data: Token<'_>, shared: Option<&Bytes>, strict: bool, contents: &mut Contents) -> Result<()> {
     let keep = |text: &str| match shared {
         Some(document) => document.slice_ref(text.as_bytes()),
         None => Bytes::copy_from_slice(text.as_bytes()),
     };
     if !contents.get(Slot::ContentType).is_none_or(media_type::is_json) {
-        if is_string(json) {
+        if is_string(data) {
             contents.data_form = DataForm::Text;
-            contents.data = Some(match unquote(DATA, json)? {
+            contents.data = Some(match unquote(DATA, data)? {
                 Cow::Borrowed(text) => keep(text),
                 Cow::Owned(text) => text.into(),
             });
             return Ok(());
         }
-        if strict && json != NULL {
+        if strict && data.json != NULL {
             return Err(Error::attribute(DATA, "must be a string when `datacontenttype` is not JSON"));
         }
         contents.data_form = DataForm::Json;
     }
-    check_nesting(json.as_bytes())?;
-    contents.data = Some(keep(json));
+    contents.data = Some(keep(data.json));
     contents.data_is_checked_json = true;
     Ok(())
 }
 
-fn is_string(json: &str) -> bool {
-    json.starts_with('"')
+fn is_string(token: Token<'_>) -> bool {
+    token.json.as_bytes().first() == Some(&b'"')
 }
 
-/// The content of a well-formed JSON string. Any other value is given back as it is.
-#[inline]
-fn unquote<'a>(name: &str, json: &'a str) -> Result<Cow<'a, str>> {
-    match json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
-        None => Ok(json.into()),
-        Some(content) if memchr::memchr(b'\\', content.as_bytes()).is_none() => Ok(content.into()),
-        Some(_) => serde_json::from_str(json)
-            .map(Cow::Owned)
-            .map_err(|_| Error::attribute(name, "holds half of a surrogate pair, which is not text")),
+/// The content of a string. Any other value is given back as it is.
+#[inline(always)]
+fn unquote<'a>(name: &str, token: Token<'a>) -> Result<Cow<'a, str>> {
+    if token.has_escapes {
+        return unescape(name, token.json).map(Cow::Owned);
     }
+    let content = if is_string(token) { token.json.get(1..token.json.len() - 1) } else { None };
+    Ok(content.unwrap_or(token.json).into())
+}
+
+fn unescape(name: &str, json: &str) -> Result<String> {
+    serde_json::from_str(json).map_err(|_| Error::attribute(name, "holds half of a surrogate pair, which is not text"))
 }

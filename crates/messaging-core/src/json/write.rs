@@ -1,8 +1,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use serde_json::value::RawValue;
 
-use crate::codec::json::check_nesting;
+use super::scan::{Scanner, needs_escape};
 use crate::envelope::rules::{DATA, DATA_BASE64, any_byte};
 use crate::envelope::{Contents, DataForm, Slot};
 use crate::{Envelope, ExtensionNames, media_type, wire};
@@ -64,8 +63,7 @@ fn write_data(contents: &Contents, data: &[u8], out: &mut Vec<u8>) {
 
 /// Whether `data` is exactly one JSON value that a reader will accept.
 fn is_embeddable(data: &[u8]) -> bool {
-    serde_json::from_slice::<&RawValue>(data).is_ok_and(|value| value.get().len() == data.len())
-        && check_nesting(data).is_ok()
+    str::from_utf8(data).is_ok_and(|text| Scanner::new(text).value().is_ok_and(|value| value.json.len() == text.len()))
 }
 
 /// Names need no escaping: an envelope holds none that would.
@@ -78,7 +76,7 @@ fn write_name(separator: u8, name: &str, out: &mut Vec<u8>) {
 
 #[inline]
 fn write_string(text: &str, out: &mut Vec<u8>) {
-    if any_byte(text, |byte| byte < b' ' || byte == b'"' || byte == b'\\') {
+    if any_byte(text, needs_escape) {
         // Writing a string to a vector cannot fail.
         let _ = serde_json::to_writer(out, text);
     } else {

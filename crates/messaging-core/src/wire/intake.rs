@@ -93,10 +93,12 @@ impl<'a> Intake<'a> {
     fn accept_time(&mut self, value: Value<'_>) -> Result<()> {
         let parsed = time::parse(value.text).ok_or_else(|| Error::attribute(Slot::Time.name(), rules::NOT_A_TIME))?;
         self.contents.time = Some(parsed.0);
-        if parsed.1 == Spelling::Detailed {
-            self.contents.set(Slot::Time, value)?;
+        match parsed.1 {
+            Spelling::Plain => Ok(()),
+            Spelling::Detailed => self.contents.set(Slot::Time, value),
+            Spelling::Loose => time::respell(value.text, parsed.0)
+                .map_or(Ok(()), |text| self.contents.set(Slot::Time, Value::string(&text))),
         }
-        Ok(())
     }
 
     fn accept_headers(&mut self, value: Option<Value<'_>>) -> Result<()> {

@@ -3,9 +3,18 @@ use messaging_core::json::{self, Format};
 use messaging_core::{Bytes, Envelope, ExtensionNames, Result, Timestamp};
 use proptest::collection::vec;
 use proptest::prelude::*;
+use proptest::sample::select;
+use serde_json::value::RawValue;
 
 use crate::strategies::{damage, edits, envelope, seeded, valid_event};
 use crate::{assert_refused, document, event, written};
+
+/// Parts of JSON values, right and wrong.
+#[rustfmt::skip]
+const JSON_PIECES: &[&str] = &[
+    "0", "12", "-", ".5", ".", "e", "E+7", "null", "true", "fals", " ", "\n", "\u{c}", "[]", "{}", "[", "]", ",1",
+    r#""""#, r#""0123456789é\"\u00e9""#, r#""\u12""#, r#""\x""#, "\"01234567\t\"", "\"\u{1f}\"",
+];
 
 fn strictly(document: impl AsRef<[u8]>) -> Result<Envelope> {
     Format::new().strict(true).read(document.as_ref())
@@ -96,7 +105,8 @@ fn what_is_clear_is_tolerated_unless_reading_is_strict() {
         ((r#""id":"1""#, ""), "`id`"),
         ((r#""partitionKey":"k""#, r#""partitionkey":"k""#), "`partitionKey`"),
         ((r#""Data":1"#, r#""data":1"#), "`Data`"),
-        ((r#""time":"2025-01-01 02:00:00+0200""#, r#""time":"2025-01-01T00:00:00Z""#), "`time`"),
+        ((r#""time":"2025-01-01 02:00:00+0200""#, r#""time":"2025-01-01T02:00:00+02:00""#), "`time`"),
+        ((r#""time":"20250101T000000Z""#, r#""time":"2025-01-01T00:00:00Z""#), "`time`"),
         ((r#""data_base64":"_-\n8""#, r#""data_base64":"/+8=""#), "`data_base64`"),
         ((r#""data":null,"data_base64":"aGk=""#, r#""data_base64":"aGk=""#), "`data_base64`"),
     ] {
@@ -198,7 +208,7 @@ fn a_new_name_must_be_valid_and_free() {
 }
 
 proptest! {
-    #![proptest_config(seeded())]
+    #![proptest_config(ProptestConfig { cases: 1000, ..seeded() })]
 
     #[test]
     fn a_valid_event_keeps_every_member(event in valid_event()) {
@@ -207,8 +217,24 @@ proptest! {
     }
 
     #[test]
+    fn a_time_in_utc_is_read_as_jiff_reads_it(
+        text in "[0-8][0-9]{3}-[01][0-9]-[0-3][0-9][Tt][0-2][0-9]:[0-6][0-9]:[0-6][0-9](\\.[0-9]{1,9})?[Zz]",
+    ) {
+        let read = strictly(document(&format!(r#""time":"{text}""#)));
+        prop_assert_eq!(read.ok().and_then(|envelope| envelope.time()), text.parse().ok());
+    }
+
+    #[test]
     fn a_batch_survives(envelopes in vec(envelope(), 0..3)) {
         prop_assert_eq!(Format::new().strict(true).read_batch(&json::batch_to_vec(&envelopes)).unwrap(), envelopes);
+    }
+
+    #[test]
+    fn data_is_accepted_exactly_when_serde_json_accepts_it(pieces in vec(select(JSON_PIECES), 1..6), open in 0..3_usize) {
+        let data = ["", "[", r#"{"a":"#][open].to_owned() + &pieces.concat() + ["", "]", "}"][open];
+        let read = json::from_slice(document(&format!(r#""data":{data}"#)).as_bytes());
+        let expected = serde_json::from_str::<&RawValue>(&data).ok().map(|value| value.get().as_bytes());
+        prop_assert_eq!(read.as_ref().ok().and_then(Envelope::data).map(|data| &data[..]), expected, "{}", data);
     }
 
     #[test]
@@ -216,7 +242,7 @@ proptest! {
         let text = damage(json::to_vec(&envelope), &edits);
         match json::from_slice(&text) {
             Ok(read) => {
-                prop_assert!(serde_json::from_slice::<&serde_json::value::RawValue>(&text).is_ok());
+                prop_assert!(serde_json::from_slice::<&RawValue>(&text).is_ok());
                 prop_assert_eq!(json::from_slice(&json::to_vec(&read)).unwrap(), read);
             }
             Err(_) => prop_assert!(strictly(text).is_err()),
