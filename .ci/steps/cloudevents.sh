@@ -9,4 +9,4 @@ if [ ! -d "$CLOUDEVENTS_SAMPLES" ]; then
     exit 0
 fi
 # The selection and features of the main test run, so that nothing is built again.
-cargo test --workspace --all-features --test cli -- --ignored sample_files
+cargo test --locked --test cli -- --ignored sample_files
