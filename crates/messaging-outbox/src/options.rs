@@ -3,7 +3,7 @@ use std::time::Duration;
 use messaging_core::{Error, ErrorKind, Result};
 use messaging_db::{Dialect, Namespace, Setup};
 use messaging_ports::DEFAULT_LEASE;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use crate::error::set_up_failed;
 
@@ -13,7 +13,7 @@ const CENTURY: Duration = Duration::from_secs(36_500 * DAY.as_secs());
 
 /// An outbox's settings. They are checked when it is opened.
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq)]
-#[serde(default, deny_unknown_fields)]
+#[serde(remote = "Self", default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct OutboxOptions {
     /// What the tables' names begin with: `messaging_`. Outboxes in one database need different prefixes if they use
@@ -65,6 +65,15 @@ impl Default for OutboxOptions {
             lease: None,
             allow_non_durable: false,
         }
+    }
+}
+
+// Few formats say which key held a bad value, so the path is tracked here.
+impl<'de> Deserialize<'de> for OutboxOptions {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut track = serde_path_to_error::Track::new();
+        Self::deserialize(serde_path_to_error::Deserializer::new(deserializer, &mut track))
+            .map_err(|error| serde::de::Error::custom(format_args!("outbox option `{}`: {error}", track.path())))
     }
 }
 
@@ -120,6 +129,13 @@ mod tests {
         let options = OutboxOptions::default();
         let seconds: Vec<_> = (1..).map_while(|n| options.delay_after(n)).map(|delay| delay.as_secs()).collect();
         assert_eq!(seconds, [5, 10, 20, 40, 80, 160, 300, 300, 300]);
+    }
+
+    #[test]
+    fn a_key_that_does_not_deserialize_is_named() {
+        for (json, key) in [(r#"{ "retention": "long" }"#, "`retention`"), (r#"{ "retries": 1 }"#, "`retries`")] {
+            assert!(serde_json::from_str::<OutboxOptions>(json).unwrap_err().to_string().contains(key), "{key}");
+        }
     }
 
     #[test]

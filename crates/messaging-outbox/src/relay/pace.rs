@@ -7,7 +7,7 @@ use messaging_ports::Fault;
 use tokio::time::Instant;
 
 use super::round::Outcome;
-use super::signals::Hints;
+use super::signals::{Hints, Written};
 use super::store::{Survey, Want};
 use crate::OutboxOptions;
 use crate::hash::LineId;
@@ -16,7 +16,7 @@ use crate::options::LARGEST_BATCH;
 const MILLISECOND: Duration = Duration::from_millis(1);
 const FIRST_BATCH: usize = 64;
 /// The first pause after work, which then doubles.
-const FIRST_PAUSE: Duration = Duration::from_millis(10);
+pub(super) const FIRST_PAUSE: Duration = Duration::from_millis(10);
 /// After a read that found several rows, the next waits this long for each. So a trickle is not delayed, and a flood
 /// gathers into batches that are worth their two statements.
 const GATHER_A_ROW: Duration = Duration::from_micros(500);
@@ -88,10 +88,11 @@ impl Pace {
         if hints.committed {
             self.fresh_at = self.fresh_at.min(now);
         }
-        if let Some(written) = hints.written {
+        if let Some(Written { at: written, told }) = hints.written {
             // Within 10 ms for a transaction's first two seconds, and within 0.5% of its length after that.
             let open_for = self.last_read.saturating_duration_since(written);
-            let pause = (open_for / 4).clamp(MILLISECOND, FIRST_PAUSE).max(open_for / 200);
+            let shortest = if told { FIRST_PAUSE } else { MILLISECOND };
+            let pause = (open_for / 4).clamp(shortest, FIRST_PAUSE).max(open_for / 200);
             self.fresh_at = self.fresh_at.min(self.last_read.max(written) + pause);
         }
         self.survey_at = hints.scheduled.map_or(self.survey_at, |due| due.min(self.survey_at));
@@ -226,7 +227,7 @@ mod tests {
 
     #[test]
     fn an_open_transaction_is_watched_closely() {
-        let times = reads(|start| Hints { written: Some(start), ..Hints::default() }, Duration::from_secs(2));
+        let times = reads(|start| Hints { written: Some(Written { at: start, told: false }), ..Hints::default() }, Duration::from_secs(2));
         assert_eq!(times[..4], [0, 1, 2, 3]);
         assert!(times.windows(2).all(|pair| pair[1] - pair[0] <= 10));
         assert!(times.len() < 250, "{} reads", times.len());

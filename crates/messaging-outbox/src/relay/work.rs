@@ -3,6 +3,7 @@
 use futures::future::{join, join_all};
 use messaging_core::{Error, ErrorKind, Result};
 use messaging_db::ErrorClass;
+use tokio::task::yield_now;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
@@ -41,6 +42,7 @@ impl<'a> Work<'a> {
                 (self.engine.report)(self.pace.outage().map_or(Ok(()), |fault| Err(fault.error().clone())));
                 continue;
             }
+            signals.sleeping_until(at);
             tokio::select! {
                 biased;
                 () = self.ending.cancelled() => {}
@@ -128,7 +130,11 @@ impl<'a> Work<'a> {
             match ahead {
                 // Anything that was left behind would have to go before the rows that were read ahead.
                 Ok(next) if outcome.clean && !next.0.is_empty() => ((rows, full), unwritten) = (next, outcome.changes),
-                ahead => return write(engine, &outcome.changes).await.and(ahead.map(drop)),
+                ahead => {
+                    // Consumers in this process that the send has woken go before the bookkeeping.
+                    yield_now().await;
+                    return write(engine, &outcome.changes).await.and(ahead.map(drop));
+                }
             }
         }
         Ok(())

@@ -177,8 +177,12 @@ fn delay_after(story: impl AsyncFnOnce(&World, &Signals, &CancellationToken, &Ca
 
 #[test]
 fn a_commit_in_the_relays_process_is_picked_up_in_milliseconds() {
-    for open_for in [0, 3, 150, 1900] {
+    for (open_for, last_was_told) in [0, 3, 150, 1900].into_iter().flat_map(|time| [(time, false), (time, true)]) {
         let delay = delay_after(async |world, signals, _, _| {
+            if last_was_told {
+                signals.committed();
+                sleep(millis(1)).await;
+            }
             let row = world.write_row(0, signals);
             sleep(millis(open_for)).await;
             world.commit(row);
