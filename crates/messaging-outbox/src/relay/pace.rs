@@ -154,10 +154,12 @@ impl Pace {
 
     /// After a round of held messages, which `sent` some.
     pub(super) fn held_done(&mut self, found: bool, sent: bool, now: Instant) {
+        let just_sent = self.held_turns > 0;
         self.held_turns = if sent { (self.held_turns + 1) % HELD_TURNS } else { 0 };
         if self.held_turns == 0 {
-            // Finding nothing right after sending only means that the lane is empty.
-            self.held_from = if found || self.paused.is_empty() { now } else { now + OUT_OF_REACH };
+            // Finding nothing right after sending only means that the lane is empty. Otherwise what is due is on a
+            // paused line, or the lease is lost.
+            self.held_from = if found || just_sent { now } else { now + OUT_OF_REACH };
             (self.held_at, self.survey_at) = (None, now);
         }
     }
@@ -227,10 +229,23 @@ mod tests {
 
     #[test]
     fn an_open_transaction_is_watched_closely() {
-        let times = reads(|start| Hints { written: Some(Written { at: start, told: false }), ..Hints::default() }, Duration::from_secs(2));
+        let times = reads(
+            |start| Hints { written: Some(Written { at: start, told: false }), ..Hints::default() },
+            Duration::from_secs(2),
+        );
         assert_eq!(times[..4], [0, 1, 2, 3]);
         assert!(times.windows(2).all(|pair| pair[1] - pair[0] <= 10));
         assert!(times.len() < 250, "{} reads", times.len());
+    }
+
+    #[test]
+    fn a_due_retry_that_cannot_be_read_is_not_asked_for_in_a_loop() {
+        let now = Instant::now();
+        let mut pace = Pace::new(&OutboxOptions::default(), now);
+        pace.read_done(0, false, Duration::ZERO, now);
+        pace.held_done(false, false, now);
+        pace.surveyed(Survey { held: Some(Duration::ZERO), scheduled: None }, now);
+        assert!(pace.next().0 > now);
     }
 
     #[test]
