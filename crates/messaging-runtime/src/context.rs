@@ -12,6 +12,7 @@ use crate::bus::reply_destination;
 use crate::driver::Job;
 use crate::extend::Prepared;
 use crate::handler::Route;
+use crate::striped::Local;
 use crate::{Bus, Publish, Recipient, Scope, Sent};
 
 /// How a subscription's instances divide its messages.
@@ -31,11 +32,11 @@ pub enum Mode {
 /// attempt sends none of it. [`Delivery::bus`] sends at once instead.
 pub struct Context<S = ()> {
     delivery: Arc<Delivery>,
-    state: Arc<S>,
+    state: Local<S>,
 }
 
 impl<S> Context<S> {
-    pub(crate) fn new(delivery: Arc<Delivery>, state: Arc<S>) -> Self {
+    pub(crate) fn new(delivery: Arc<Delivery>, state: Local<S>) -> Self {
         Self { delivery, state }
     }
 
@@ -100,7 +101,7 @@ impl<S> fmt::Debug for Context<S> {
 
 /// One attempt at one message.
 pub struct Delivery {
-    route: Arc<Route>,
+    route: Local<Route>,
     envelope: Envelope,
     attempt: u32,
     urgent: bool,
@@ -113,7 +114,7 @@ pub struct Delivery {
 }
 
 impl Delivery {
-    pub(crate) fn new(route: Arc<Route>, envelope: Envelope, job: &Job) -> Self {
+    pub(crate) fn new(route: Local<Route>, envelope: Envelope, job: &Job) -> Self {
         let failures = job.lease.history().failures;
         Self {
             route,

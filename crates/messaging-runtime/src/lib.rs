@@ -43,6 +43,7 @@ mod host;
 pub mod middleware;
 mod options;
 mod scope;
+mod striped;
 mod subscription;
 mod telemetry;
 #[cfg(feature = "testing")]

@@ -11,10 +11,11 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use messaging_core::Destination;
 use messaging_ports::{Fault, Outgoing, Receipt, Transport};
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio_util::task::TaskTracker;
 
+use crate::striped::{Local, Striped};
 use crate::telemetry::SendMeters;
 
 /// The size of a write, unless one message is larger.
@@ -47,20 +48,29 @@ impl Size {
 
 pub(super) struct Outlets {
     transport: Arc<dyn Transport>,
-    open: RwLock<HashMap<Destination, Arc<Outlet>>>,
+    open: Mutex<HashMap<Destination, Arc<Outlet>>>,
+    recent: Striped<Mutex<HashMap<Destination, Local<Outlet>>>>,
     writers: TaskTracker,
 }
 
 impl Outlets {
     pub(super) fn new(transport: Arc<dyn Transport>) -> Self {
-        Self { transport, open: RwLock::default(), writers: TaskTracker::new() }
+        Self { transport, open: Mutex::default(), recent: Striped::new(Mutex::default), writers: TaskTracker::new() }
     }
 
-    pub(super) fn get(&self, to: &Destination) -> Arc<Outlet> {
-        if let Some(outlet) = self.open.read().get(to) {
+    pub(super) fn get(&self, to: &Destination) -> Local<Outlet> {
+        let mut recent = self.recent.get().lock();
+        if let Some(outlet) = recent.get(to) {
             return outlet.clone();
         }
-        let mut open = self.open.write();
+        if recent.len() >= MOST_IDLE_OUTLETS {
+            recent.clear();
+        }
+        recent.entry(to.clone()).or_insert(Local::new(&self.open(to))).clone()
+    }
+
+    fn open(&self, to: &Destination) -> Arc<Outlet> {
+        let mut open = self.open.lock();
         if open.len() >= MOST_IDLE_OUTLETS && open.len() == open.capacity() {
             open.retain(|_, outlet| Arc::strong_count(outlet) > 1);
         }
@@ -118,9 +128,9 @@ pub(super) enum Submitted {
     Pending(oneshot::Receiver<Written>),
 }
 
-impl Outlet {
+impl Local<Outlet> {
     /// Makes one try at `messages`. It never waits, and once it has returned the batch has its place.
-    pub(super) async fn submit(self: &Arc<Self>, messages: Vec<Outgoing>) -> Submitted {
+    pub(super) async fn submit(&self, messages: Vec<Outgoing>) -> Submitted {
         if self.writes.load(Ordering::Acquire) > 0 {
             let (answer, written) = oneshot::channel();
             let call = Call { size: Size::of(&messages), messages, answer };
@@ -155,7 +165,7 @@ impl Outlet {
         written
     }
 
-    fn send(self: Arc<Self>, messages: Vec<Outgoing>) -> BoxFuture<'static, Written> {
+    fn send(self, messages: Vec<Outgoing>) -> BoxFuture<'static, Written> {
         Box::pin(async move {
             let sending = AssertUnwindSafe(self.transport.send(&self.to, &messages)).catch_unwind();
             let mut receipts = sending.await.unwrap_or_default();
@@ -165,7 +175,7 @@ impl Outlet {
         })
     }
 
-    fn next_write(self: &Arc<Self>, waiting: &mut Waiting) -> Option<Write> {
+    fn next_write(&self, waiting: &mut Waiting) -> Option<Write> {
         let writes = self.writes.load(Ordering::Relaxed);
         if writes == 0 {
             waiting.abandoned = false;
@@ -195,7 +205,7 @@ impl Outlet {
         Some((self.clone().send(messages), callers))
     }
 
-    async fn keep_writing(self: Arc<Self>, first: Write) {
+    async fn keep_writing(self, first: Write) {
         let mut next = Some(first);
         while let Some((sending, callers)) = next {
             let (messages, receipts) = sending.await;

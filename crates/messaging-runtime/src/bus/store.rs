@@ -1,7 +1,6 @@
 //! From a draft to a stored message: checks, middleware, and trying again through an outage.
 
 use std::slice;
-use std::sync::Arc;
 use std::time::Duration;
 
 use messaging_core::{Destination, Error, ErrorKind, Result};
@@ -12,8 +11,10 @@ use tracing::Instrument;
 use super::Bus;
 use super::outlet::{Outlet, Size, Submitted, WRITE, Written};
 use crate::backoff::{LONGEST_WAIT, RECONNECT};
+use crate::driver::share_thread;
 use crate::extend::Prepared;
 use crate::middleware::PublishMiddleware;
+use crate::striped::Local;
 use crate::{Scope, telemetry};
 
 impl Bus {
@@ -123,12 +124,12 @@ impl Bus {
 
     async fn store_batch(
         &self,
-        outlet: &Arc<Outlet>,
+        outlet: &Local<Outlet>,
         batch: Vec<Outgoing>,
         patience: Option<Duration>,
     ) -> Vec<Result<()>> {
-        // A transport that never waits would otherwise let one publisher keep its thread.
-        tokio::task::coop::consume_budget().await;
+        // With a transport that never waits, a publisher would keep its thread and starve the consumers.
+        share_thread(batch.len()).await;
         let span = telemetry::send_span(self.transport().scheme(), &outlet.to, &batch);
         let timer = outlet.meters.start();
         let kept = self.is_watched().then(|| batch.clone());
@@ -155,7 +156,7 @@ impl Bus {
 
 /// Waits for a batch, and sends again what may yet succeed, in the same order.
 async fn see_through(
-    outlet: &Arc<Outlet>,
+    outlet: &Local<Outlet>,
     first: Submitted,
     count: usize,
     patience: Option<Duration>,

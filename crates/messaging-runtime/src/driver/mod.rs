@@ -21,6 +21,7 @@ use tokio_util::task::TaskTracker;
 use self::intake::{Appetite, Intake};
 use self::window::Window;
 pub(crate) use self::window::{Decision, Job};
+pub(crate) use self::worker::share_thread;
 use crate::backoff::RECONNECT;
 
 /// A session that lasted this long is not part of a run of failures.

@@ -1,7 +1,11 @@
 //! The tasks that run a queue's messages. They start as the load calls for them, up to the concurrency.
 
+use std::collections::VecDeque;
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
 
 use futures::FutureExt;
 use messaging_ports::History;
@@ -9,6 +13,30 @@ use parking_lot::MutexGuard;
 use tokio::time::Instant;
 
 use super::{Consumer, Decision, Driver, Job, State};
+
+const LONGEST_RUN: usize = 64;
+/// How long a run may last. It is also how late a worker may notice a pause, a stop or a lost lease.
+const QUICK: Duration = Duration::from_micros(200);
+
+/// The messages that a worker has taken at once. Runs grow while handlers succeed quickly and without waiting, which
+/// spares them the lock; at the first that does not, the rest go back for other workers.
+struct Run {
+    woken: bool,
+    length: usize,
+    waiting: VecDeque<Job>,
+    finished: Vec<(Job, Decision)>,
+}
+
+/// Counts work on `messages` messages against the task's turn, and yields once if that ends it.
+pub(crate) async fn share_thread(messages: usize) {
+    for _ in 0..messages {
+        let last = !tokio::task::coop::has_budget_remaining();
+        tokio::task::coop::consume_budget().await;
+        if last {
+            return;
+        }
+    }
+}
 
 impl<C: Consumer> Driver<C> {
     /// Gets one more worker going, if there is work for it.
@@ -39,47 +67,66 @@ impl<C: Consumer> Driver<C> {
     }
 
     async fn work(self: &Arc<Self>) {
-        let mut woken = true;
-        let mut finished = None;
+        let mut run = Run { woken: true, length: 1, waiting: VecDeque::new(), finished: Vec::new() };
         loop {
-            let Some(mut job) = self.exchange(finished.take(), std::mem::take(&mut woken)) else {
+            let began = self.exchange(&mut run, true);
+            if run.waiting.is_empty() {
                 self.work.notified().await;
-                woken = true;
+                run.woken = true;
                 continue;
-            };
-            let decision = if job.is_suspect() {
-                Box::pin(self.try_alone(&mut job)).await
-            } else {
-                self.consumer.consume(&job).await
-            };
-            finished = Some((job, decision));
-            tokio::task::coop::consume_budget().await;
+            }
+            let mut quick = true;
+            while quick && let Some(mut job) = run.waiting.pop_front() {
+                let decision = if job.is_suspect() {
+                    Box::pin(self.try_alone(&mut job)).await
+                } else {
+                    let mut attempt = pin!(self.consumer.consume(&job));
+                    if let Poll::Ready(decision) = futures::poll!(&mut attempt) {
+                        decision
+                    } else {
+                        quick = false;
+                        if !run.waiting.is_empty() || !run.finished.is_empty() {
+                            self.exchange(&mut run, false);
+                        }
+                        attempt.await
+                    }
+                };
+                quick = quick && matches!(decision, Decision::Ack) && began.elapsed() < QUICK;
+                run.finished.push((job, decision));
+            }
+            run.length = if quick { LONGEST_RUN.min(run.length * 2) } else { 1 };
+            share_thread(run.finished.len()).await;
         }
     }
 
-    /// Hands in one message and takes the next, under one lock.
-    fn exchange(self: &Arc<Self>, finished: Option<(Job, Decision)>, woken: bool) -> Option<Job> {
+    /// Hands in what is finished and what was not started, and takes the next run if asked, all under one lock.
+    fn exchange(self: &Arc<Self>, run: &mut Run, take: bool) -> Instant {
         let now = Instant::now();
         let mut state = self.state.lock();
-        state.waking &= !woken;
-        if let Some((job, decision)) = finished {
+        state.waking &= !std::mem::take(&mut run.woken);
+        for job in run.waiting.drain(..).rev() {
+            state.window.finish(job, Decision::Postponed, now);
+        }
+        for (job, decision) in run.finished.drain(..) {
             match decision {
                 Decision::Ack | Decision::Dead(_) => {}
                 Decision::Postponed if self.signals.stopping.is_cancelled() => state.window.shut(),
                 _ => self.timers.notify_one(),
             }
             state.window.finish(job, decision, now);
-            let round = state.settle_round;
-            if let Some((_, release_after)) = &mut state.trial {
-                *release_after = round.min(*release_after);
-                self.ask_to_settle(&mut state);
-            }
         }
-        let job = state.window.take(now);
-        state.idle += usize::from(job.is_none());
+        let round = state.settle_round;
+        if let Some((_, release_after)) = &mut state.trial {
+            *release_after = round.min(*release_after);
+            self.ask_to_settle(&mut state);
+        }
+        if take {
+            run.waiting.extend(std::iter::from_fn(|| state.window.take(now)).take(run.length));
+            state.idle += usize::from(run.waiting.is_empty());
+        }
         self.tell_loops(&mut state);
         self.wake_worker(state, now);
-        job
+        now
     }
 
     /// Wakes the loops that a change of the window may concern.

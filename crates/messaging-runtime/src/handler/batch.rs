@@ -13,6 +13,7 @@ use super::route::{classify, guarded, stopped, within};
 use super::{Bound, Registration};
 use crate::backoff::LONGEST_WAIT;
 use crate::options::check_count;
+use crate::striped::Local;
 use crate::{Context, Delivery, Scope};
 
 /// Makes a handler that takes up to `size` messages in one call, and waits up to `wait` for that many.
@@ -49,7 +50,7 @@ where
             timeout: binding.timeout,
             open: Mutex::new(None),
         });
-        let run = move |message, delivery: &Arc<Delivery>, state: &Arc<S>| {
+        let run = move |message, delivery: &Arc<Delivery>, state: &Local<S>| {
             collector.clone().join(message, Context::new(delivery.clone(), state.clone()))
         };
         Ok(Bound { batch_size: Some(size), ..bind_typed(binding, state, run, answer)? })

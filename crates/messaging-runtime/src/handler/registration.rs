@@ -7,6 +7,7 @@ use futures::future::BoxFuture;
 use messaging_core::{Envelope, Error, Failure, HandlerError, Identity, Message, Result, Topic};
 use tokio::sync::Semaphore;
 
+use crate::striped::Local;
 use crate::{Bus, Context, Delivery, Task};
 
 type Call = Box<dyn for<'a> Fn(&'a Arc<Delivery>) -> BoxFuture<'a, Result<(), HandlerError>> + Send + Sync>;
@@ -85,7 +86,7 @@ impl<S: Send + Sync + 'static> Registration<S> {
         F: Fn(M, Context<S>) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<(), HandlerError>> + Send + 'static,
     {
-        let run = move |message, delivery: &Arc<Delivery>, state: &Arc<S>| {
+        let run = move |message, delivery: &Arc<Delivery>, state: &Local<S>| {
             handler(message, Context::new(delivery.clone(), state.clone()))
         };
         Self::new(move |binding, state| bind_typed(binding, state, run, |_, result| result)).identified_by::<F>()
@@ -99,8 +100,9 @@ impl<S: Send + Sync + 'static> Registration<S> {
         E: Into<HandlerError>,
     {
         Self::new(move |_, state: Arc<S>| {
+            let state = Local::striped(&state);
             let call: Call = Box::new(move |delivery| {
-                let work = handler(delivery.envelope().clone(), Context::new(delivery.clone(), state.clone()));
+                let work = handler(delivery.envelope().clone(), Context::new(delivery.clone(), state.get().clone()));
                 Box::pin(async move { work.await.map_err(Into::into) })
             });
             Ok(Bound { types: Vec::new(), batch_size: None, call })
@@ -138,7 +140,7 @@ impl<S: Send + Sync + 'static> Registration<S> {
     pub(super) fn decoding<M, F, Fut, E>(handler: F) -> Self
     where
         M: Message,
-        F: Fn(M, &Arc<Delivery>, &Arc<S>) -> Fut + Send + Sync + 'static,
+        F: Fn(M, &Arc<Delivery>, &Local<S>) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<M::Reply, E>> + Send + 'static,
         E: Into<HandlerError>,
     {
@@ -164,7 +166,7 @@ pub(super) fn answer<R: Message, E: Into<HandlerError>>(
 pub(super) fn bind_typed<S, M, Fut>(
     binding: &Binding<'_>,
     state: Arc<S>,
-    run: impl Fn(M, &Arc<Delivery>, &Arc<S>) -> Fut + Send + Sync + 'static,
+    run: impl Fn(M, &Arc<Delivery>, &Local<S>) -> Fut + Send + Sync + 'static,
     finish: fn(&Arc<Delivery>, Fut::Output) -> Result<(), HandlerError>,
 ) -> Result<Bound>
 where
@@ -175,9 +177,10 @@ where
     let message_type = binding.bus.registry().resolve::<M>()?;
     let mut types = vec![(message_type.identity().clone(), message_type.topic().clone())];
     types.extend_from_slice(message_type.aliases());
+    let state = Local::striped(&state);
     let call: Call = Box::new(move |delivery| match message_type.decode(delivery.envelope()) {
         Ok(message) => {
-            let work = run(message, delivery, &state);
+            let work = run(message, delivery, state.get());
             Box::pin(async move { finish(delivery, work.await) })
         }
         Err(error) => Box::pin(std::future::ready(Err(Failure::permanent(Undecodable(error)).into()))),

@@ -21,6 +21,7 @@ use crate::backoff::LONGEST_WAIT;
 use crate::driver::{Consumer, Decision, Job};
 use crate::middleware::{Erased, Next, PublishMiddleware};
 use crate::options::Settings;
+use crate::striped::{Local, Striped};
 use crate::telemetry::{self, ProcessMeters};
 use crate::{Bus, Delivery, Mode, Scope};
 
@@ -48,7 +49,13 @@ pub(crate) struct Route {
     meters: ProcessMeters,
 }
 
-impl Consumer for Arc<Route> {
+impl Consumer for Striped<Local<Route>> {
+    fn consume(&self, job: &Job) -> impl Future<Output = Decision> {
+        self.get().consume(job)
+    }
+}
+
+impl Local<Route> {
     async fn consume(&self, job: &Job) -> Decision {
         let decision = match self.screen(job) {
             Ok(envelope) => {
@@ -74,9 +81,9 @@ impl Consumer for Arc<Route> {
 }
 
 impl Route {
-    pub(crate) fn new(topic: Topic, plan: Arc<Plan>) -> Arc<Self> {
+    pub(crate) fn new(topic: Topic, plan: Arc<Plan>) -> Striped<Local<Self>> {
         let meters = ProcessMeters::new(plan.bus.transport().scheme(), &topic, &plan.subscriber);
-        Arc::new(Self { topic, plan, outage: Mutex::default(), meters })
+        Local::striped(&Arc::new(Self { topic, plan, outage: Mutex::default(), meters }))
     }
 
     /// Decides about a message that must not reach the handlers.

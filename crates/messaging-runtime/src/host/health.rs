@@ -107,7 +107,7 @@ fn worst(hosted: &Hosted) -> Standing {
         _ if driver.is_paused() => (Status::Paused, None),
         Link::Failed(fault) => standing(Some(fault)),
         Link::Closed => (Status::Starting, None),
-        Link::Open if driver.in_outage() => (Status::Waiting, Some(driver.consumer.outage.lock().clone())),
+        Link::Open if driver.in_outage() => (Status::Waiting, Some(driver.consumer.get().outage.lock().clone())),
         Link::Open => (Status::Up, None),
     });
     each.max().unwrap_or((Status::Up, None))

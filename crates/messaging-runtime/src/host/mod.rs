@@ -25,6 +25,9 @@ use tokio_util::sync::CancellationToken;
 use crate::Bus;
 use crate::driver::{CLOSING, Driver, Signals};
 use crate::handler::Route;
+use crate::striped::{Local, Striped};
+
+type QueueDriver = Driver<Striped<Local<Route>>>;
 
 /// Runs subscriptions and background tasks.
 #[must_use = "nothing is handled until `run_until` is awaited"]
@@ -46,7 +49,7 @@ pub(crate) struct Host {
 
 pub(crate) struct Hosted {
     pub(crate) info: SubscriptionInfo,
-    pub(crate) drivers: Vec<Arc<Driver<Arc<Route>>>>,
+    pub(crate) drivers: Vec<Arc<QueueDriver>>,
 }
 
 #[derive(Clone, Copy, Eq, PartialEq)]
@@ -57,7 +60,7 @@ enum Phase {
 }
 
 impl Host {
-    pub(crate) fn drivers(&self) -> impl Iterator<Item = &Arc<Driver<Arc<Route>>>> {
+    pub(crate) fn drivers(&self) -> impl Iterator<Item = &Arc<QueueDriver>> {
         self.subscriptions.iter().flat_map(|hosted| &hosted.drivers)
     }
 }
