@@ -11,7 +11,11 @@ use tokio::process::Command;
 async fn http(address: &str, request: &str, body: &str) -> Result<String> {
     let mut stream = TcpStream::connect(address).await?;
     let headers = "host: shop\r\nconnection: close\r\ncontent-type: application/json\r\ncontent-language: de";
-    stream.write_all(format!("{request} HTTP/1.1\r\n{headers}\r\ncontent-length: {}\r\n\r\n{body}", body.len()).as_bytes()).await?;
+    stream
+        .write_all(
+            format!("{request} HTTP/1.1\r\n{headers}\r\ncontent-length: {}\r\n\r\n{body}", body.len()).as_bytes(),
+        )
+        .await?;
     let mut response = String::new();
     stream.read_to_string(&mut response).await?;
     Ok(response)
@@ -27,7 +31,8 @@ async fn an_order_is_shipped_and_the_service_is_ready() -> Result<()> {
 
     let created = http(address, "POST /orders", r#"{"sku": "tea"}"#).await?;
     ensure!(created.starts_with("HTTP/1.1 201") && created.ends_with(r#"{"order":1}"#), "{created}");
-    let shipped = async || database.execute("SELECT order_id || locale FROM shipments").await.is_ok_and(|rows| rows == "1de");
+    let shipped =
+        async || database.execute("SELECT order_id || locale FROM shipments").await.is_ok_and(|rows| rows == "1de");
     eventually("the order is shipped", shipped).await?;
     let health = http(address, "GET /health", "").await?;
     ensure!(health.starts_with("HTTP/1.1 200") && health.contains("shop.shipping"), "{health}");

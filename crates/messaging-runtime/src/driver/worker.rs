@@ -95,7 +95,8 @@ impl<C: Consumer> Driver<C> {
                 run.finished.push((job, decision));
             }
             run.length = if quick { LONGEST_RUN.min(run.length * 2) } else { 1 };
-            share_thread(run.finished.len()).await;
+            // Longer turns than a publisher's keep the backlog short, and so in the processor's cache.
+            share_thread(run.finished.len().div_ceil(8)).await;
         }
     }
 
@@ -114,11 +115,11 @@ impl<C: Consumer> Driver<C> {
                 _ => self.timers.notify_one(),
             }
             state.window.finish(job, decision, now);
-        }
-        let round = state.settle_round;
-        if let Some((_, release_after)) = &mut state.trial {
-            *release_after = round.min(*release_after);
-            self.ask_to_settle(&mut state);
+            let round = state.settle_round;
+            if let Some((_, release_after)) = &mut state.trial {
+                *release_after = round.min(*release_after);
+                self.ask_to_settle(&mut state);
+            }
         }
         if take {
             run.waiting.extend(std::iter::from_fn(|| state.window.take(now)).take(run.length));

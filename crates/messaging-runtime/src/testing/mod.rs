@@ -120,7 +120,8 @@ impl TestKit {
         }
         let hosts = || self.runtimes.iter().map(|(runtime, _)| &runtime.0);
         let active: Vec<_> = hosts().flat_map(|host| host.drivers()).filter(|driver| !driver.is_paused()).collect();
-        let is_active = |subscriber: &Subscriber| active.iter().any(|one| one.consumer.get().plan.subscriber == *subscriber);
+        let is_active =
+            |subscriber: &Subscriber| active.iter().any(|one| one.consumer.get().plan.subscriber == *subscriber);
         let mut quiet = self.journal.is_drained(round, is_active)
             && active.iter().all(|driver| driver.is_empty() && matches!(driver.link(), Link::Open));
         let tasks: Vec<_> = hosts().flat_map(|host| &host.tasks).collect();

@@ -226,3 +226,18 @@ async fn the_idempotency_key_survives_retries_and_redrives_and_differs_by_subscr
     let keys = seen.all();
     assert_eq!((keys.len(), keys.iter().collect::<std::collections::HashSet<_>>().len()), (12, 2));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_message_among_quick_ones_holds_up_none_of_them() {
+    let seen = Seen::new();
+    let handler = async |job: Job, cx: Context<Seen<Job>>| -> Handled {
+        if job.0 % 500 == 499 {
+            sleep(secs(100)).await;
+        }
+        note(job, cx).await
+    };
+    let kit = kit(|host| host.state(seen.clone()).subscribe("jobs", handler)).await;
+    let started = Instant::now();
+    kit.bus().publish_many(&(0..5000).map(Job).collect::<Vec<_>>()).await;
+    assert_eq!((seen.at_least(4990).await.len(), started.elapsed().as_secs()), (4990, 0));
+}

@@ -127,7 +127,10 @@ async fn options_reach_the_envelope_and_bad_ones_are_refused() {
         (sent.source(), sent.subject(), sent.key(), sent.correlation_id()),
         ("/shop", Some("s"), Some("k"), Some("c"))
     );
-    assert_eq!((sent.extension("region").unwrap().to_string(), sent.headers().decode().unwrap().len()), ("eu".to_owned(), 1));
+    assert_eq!(
+        (sent.extension("region").unwrap().to_string(), sent.headers().decode().unwrap().len()),
+        ("eu".to_owned(), 1)
+    );
 
     assert_eq!(kit.bus().publish(&Job(1)).topic("No Good").await.unwrap_err().kind(), ErrorKind::InvalidTopic);
     assert_eq!(kit.bus().publish(&Job(1)).extension("No", 1).await.unwrap_err().kind(), ErrorKind::InvalidEnvelope);
