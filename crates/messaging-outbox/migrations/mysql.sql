@@ -57,3 +57,11 @@ CREATE TABLE IF NOT EXISTS {p}inbox (
     expires BIGINT NOT NULL,
     KEY by_expires (expires)
 ) ENGINE = InnoDB;
+
+-- `seen` is when an instance that has this rule last showed itself.
+CREATE TABLE IF NOT EXISTS {p}recurring (
+    name VARBINARY(128) PRIMARY KEY,
+    rule BLOB NOT NULL,
+    due BIGINT NOT NULL,
+    seen BIGINT NOT NULL
+) ENGINE = InnoDB;

@@ -93,3 +93,6 @@ BEGIN
         DELETE FROM {p}outbox WHERE dispatched = 0 AND id = ANY (list);
     END IF;
 END $$;
+
+-- `seen` is when an instance that has this rule last showed itself.
+CREATE TABLE {p}recurring (name TEXT PRIMARY KEY, rule TEXT NOT NULL, due BIGINT NOT NULL, seen BIGINT NOT NULL);

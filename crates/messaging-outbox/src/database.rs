@@ -10,7 +10,8 @@ use messaging_db::{Backend, LeaseHolder, NamedLease, Term};
 use sqlx::{Connection, Pool, SqlStr, Transaction};
 
 use sealed::Driver;
-pub(crate) use sealed::{Arg, Row, Sql};
+pub(crate) use sealed::Sql;
+pub use sealed::{Arg, Row};
 
 pub(crate) type Heard<'a> = &'a (dyn Fn() + Sync);
 
@@ -23,8 +24,11 @@ mod sealed {
     /// A value to bind.
     #[derive(Clone, Copy, Debug)]
     pub enum Arg<'a> {
+        /// An integer.
         Int(i64),
+        /// Text.
         Text(&'a str),
+        /// A binary string.
         Bytes(&'a [u8]),
     }
 
@@ -35,14 +39,19 @@ mod sealed {
         pub repeated: bool,
     }
 
+    /// A row of a result.
     pub trait Row: Send + Sync {
+        /// A 64-bit integer, unless it is null.
         fn maybe_int(&self, column: usize) -> sqlx::Result<Option<i64>>;
+        /// Text or a binary string.
         fn bytes(&self, column: usize) -> sqlx::Result<&[u8]>;
 
+        /// A 64-bit integer, or zero for null.
         fn int(&self, column: usize) -> sqlx::Result<i64> {
             Ok(self.maybe_int(column)?.unwrap_or_default())
         }
 
+        /// Text, in which what is not UTF-8 is replaced.
         fn text(&self, column: usize) -> sqlx::Result<String> {
             Ok(String::from_utf8_lossy(self.bytes(column)?).into_owned())
         }

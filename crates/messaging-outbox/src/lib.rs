@@ -6,6 +6,7 @@
 //! | [`Outbox`] | Stores messages in the application's own sqlx transaction. |
 //! | [`Relay`] | Sends them once they are committed. Some process must run one. |
 //! | [`Outbox::transactional`], [`Inbox`] | Handlers whose effect happens exactly once. |
+//! | [`Outbox::recurring`], [`Schedule`] | Publishes by interval or cron expression, once across all instances. |
 //! | [`OutboxAdmin`] | Status, dead letters, scheduled messages and migrations, without a bus. |
 //!
 //! The features `sqlite` and `postgres` are on by default, and `mysql` is not.
@@ -13,11 +14,13 @@
 mod admin;
 mod database;
 mod error;
+pub mod extend;
 mod hash;
 mod inbox;
 mod monitor;
 mod options;
 mod outbox;
+mod recurring;
 mod relay;
 mod shared;
 mod tables;
@@ -29,4 +32,5 @@ pub use messaging_db::{Dialect, Setup};
 pub use monitor::Monitor;
 pub use options::OutboxOptions;
 pub use outbox::{InTransaction, Outbox};
+pub use recurring::{Missed, Recurring, Schedule};
 pub use relay::{Relay, Relayed};

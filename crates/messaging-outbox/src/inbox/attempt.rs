@@ -47,7 +47,9 @@ impl<'a, DB: Database> Attempt<'a, DB> {
         if added.is_empty() {
             return Ok(None);
         }
-        shared.tables.set_tripwire(session).await.map_err(marking)?;
+        if inbox.tripwire {
+            shared.tables.set_tripwire(session).await.map_err(marking)?;
+        }
         let start = |(mark, delivery): (_, &&Delivery)| added.remove(mark).then(|| extend::outgoing_len(delivery));
         let new = marks.iter().zip(deliveries).map(start).collect();
         Ok(Some(Self { tx, new, outgoing: Vec::new(), inbox, deliveries, _turn: turn, _slot: slot }))
@@ -58,7 +60,9 @@ impl<'a, DB: Database> Attempt<'a, DB> {
         let shared = &self.inbox.outbox.shared;
         let session = &mut On::<DB, _>::new(&mut *self.tx);
         // First, since MySQL and SQLite would commit an insert by itself once they have rolled back.
-        shared.tables.check_tripwire(session).await.map_err(rolled_back)?;
+        if self.inbox.tripwire {
+            shared.tables.check_tripwire(session).await.map_err(rolled_back)?;
+        }
         let starts = self.deliveries.iter().zip(&self.new).filter_map(|(delivery, start)| Some((delivery, (*start)?)));
         self.outgoing.extend(starts.flat_map(|(delivery, start)| extend::take_outgoing(delivery, start)));
         let any = !self.outgoing.is_empty();

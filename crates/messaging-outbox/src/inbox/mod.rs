@@ -2,6 +2,7 @@
 
 mod attempt;
 mod handler;
+pub(crate) mod own;
 
 use std::fmt;
 use std::sync::Arc;
@@ -42,11 +43,13 @@ pub struct Inbox<DB: Database> {
     outbox: Outbox<DB>,
     isolation: Option<Isolation>,
     on_begin: Option<Arc<Hook<DB>>>,
+    /// Whether its handlers might swallow the error of a statement.
+    tripwire: bool,
 }
 
 impl<DB: Database> Inbox<DB> {
     pub(crate) fn new(outbox: Outbox<DB>) -> Self {
-        Self { outbox, isolation: None, on_begin: None }
+        Self { outbox, isolation: None, on_begin: None, tripwire: true }
     }
 
     /// Sets the isolation level, in place of the database's default.
@@ -170,7 +173,7 @@ impl<DB: Database> Inbox<DB> {
 
 impl<DB: Database> Clone for Inbox<DB> {
     fn clone(&self) -> Self {
-        Self { outbox: self.outbox.clone(), isolation: self.isolation, on_begin: self.on_begin.clone() }
+        Self { outbox: self.outbox.clone(), on_begin: self.on_begin.clone(), ..*self }
     }
 }
 

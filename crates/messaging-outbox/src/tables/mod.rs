@@ -6,6 +6,7 @@ pub(crate) mod inbox;
 pub(crate) mod inspect;
 mod link;
 mod record;
+pub(crate) mod recurring;
 mod relay;
 
 use std::fmt::Write;
@@ -161,7 +162,7 @@ impl Tables {
 }
 
 /// Fills in a [`Namespace`] template in which `?` is a parameter, and `{ready}` says that a row is not dispatched.
-fn render(names: &Namespace, template: &str) -> SqlStr {
+pub(crate) fn render(names: &Namespace, template: &str) -> SqlStr {
     let ready = if names.dialect() == Dialect::Sqlite { "dispatched = -1000000000000000" } else { "dispatched = 0" };
     let template = template.replace("{ready}", ready);
     if names.dialect() != Dialect::Postgres {

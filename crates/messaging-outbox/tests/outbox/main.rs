@@ -7,6 +7,7 @@ mod inbox_forms;
 mod leases;
 mod migrations;
 mod publish;
+mod recurring;
 mod refusals;
 mod rig;
 mod schedule;
@@ -39,6 +40,7 @@ fn add<DB: Db>(tests: &mut Tests) {
     leases::add::<DB>(tests);
     migrations::add::<DB>(tests);
     publish::add::<DB>(tests);
+    recurring::add::<DB>(tests);
     refusals::add::<DB>(tests);
     schedule::add::<DB>(tests);
     upkeep::add::<DB>(tests);

@@ -156,6 +156,15 @@ impl<S: Send + Sync + 'static> Registration<S> {
     }
 }
 
+impl Registration<()> {
+    /// Lets a handler that needs no state join a runtime that has one.
+    pub fn ignoring_state<S>(self) -> Registration<S> {
+        let Self { bind, function, exclusive, concurrency_limit, tasks } = self;
+        let bind: Bind<S> = Box::new(move |binding, _| bind(binding, Arc::new(())));
+        Registration { bind, function, exclusive, concurrency_limit, tasks }
+    }
+}
+
 pub(super) fn answer<R: Message, E: Into<HandlerError>>(
     delivery: &Arc<Delivery>,
     result: Result<R, E>,

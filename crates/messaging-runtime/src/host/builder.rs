@@ -120,6 +120,11 @@ impl Parts {
             let problem = format!("two subscriptions are named {twice:?}; rename one, or put the handlers in one");
             return Err(Error::new(ErrorKind::DuplicateRegistration, problem));
         }
+        let mut tasks = HashSet::new();
+        if let Some(twice) = self.tasks.iter().map(|task| task.name()).find(|name| !tasks.insert(name.clone())) {
+            let problem = format!("two tasks are named {twice:?}; rename or remove one");
+            return Err(Error::new(ErrorKind::DuplicateRegistration, problem));
+        }
         self.options.subscriptions.keys().try_for_each(|name| {
             require(names.contains(name), &format!("subscriptions.{name}"), "names no subscription of this runtime")
         })
