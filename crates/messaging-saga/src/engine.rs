@@ -46,7 +46,7 @@ impl<S: Saga> Engine<S> {
         if let Some(reason) = self.store.update(context, key, role == Role::Start, decide).await? {
             let reason = reason.label();
             tracing::debug!(saga = S::NAME, reason, id = context.envelope().id(), "a saga ignored a message");
-            metrics::counter!("messaging_saga_ignored_total", "saga" => S::NAME, "reason" => reason).increment(1);
+            metrics::counter!("messaging.saga.ignored.messages", "saga" => S::NAME, "reason" => reason).increment(1);
         }
         Ok(())
     }

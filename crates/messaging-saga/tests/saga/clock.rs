@@ -69,8 +69,8 @@ impl Recorder for Ignored {
 
     fn register_counter(&self, key: &Key, _: &Metadata<'_>) -> Counter {
         match (key.name(), &key.labels().map(|label| label.value()).collect::<Vec<_>>()[..]) {
-            ("messaging_saga_ignored_total", ["tally", "finished"]) => Counter::from_arc(self.0[0].clone()),
-            ("messaging_saga_ignored_total", ["tally", "stale_timeout"]) => Counter::from_arc(self.0[1].clone()),
+            ("messaging.saga.ignored.messages", ["tally", "finished"]) => Counter::from_arc(self.0[0].clone()),
+            ("messaging.saga.ignored.messages", ["tally", "stale_timeout"]) => Counter::from_arc(self.0[1].clone()),
             _ => Counter::noop(),
         }
     }
