@@ -15,6 +15,6 @@ export PATH=$nisshi/bin:$PATH
 
 # One selection of packages and features, so that librdkafka is built once and little else again.
 run() { cargo test --workspace --features orders/kafka "$@"; }
-run --lib -- consumer::checkpoint:: consumer::cursor:: endpoint:: names::tests::
+run --lib -- consumer::checkpoint:: consumer::cursor:: endpoint:: names::tests:: spread::
 run --test kafka
 run --test orders -- kafka

@@ -22,12 +22,12 @@ use tokio::sync::Mutex;
 use tokio::task::{JoinHandle, spawn_blocking};
 use uuid::Uuid;
 
+const TOPIC: &str = "bare.order";
 const PARTITIONS: i32 = 6;
 const POLL: Duration = Duration::from_millis(5);
 const PATIENCE: Duration = Duration::from_secs(10);
 
 struct BareRdkafka {
-    topic: String,
     producer: FutureProducer,
     consumer: BaseConsumer,
     polling: Mutex<Option<JoinHandle<Result<()>>>>,
@@ -36,27 +36,27 @@ struct BareRdkafka {
 
 impl Peer for BareRdkafka {
     async fn open(args: &Args) -> Result<Self> {
-        let topic = format!("bare-{}", Uuid::now_v7());
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", args.url.trim_start_matches("kafka://"));
 
         let admin: AdminClient<DefaultClientContext> = config.create()?;
-        let new = NewTopic::new(&topic, PARTITIONS, TopicReplication::Fixed(-1));
+        admin.delete_topics(&[TOPIC], &AdminOptions::new()).await?;
+        let new = NewTopic::new(TOPIC, PARTITIONS, TopicReplication::Fixed(-1));
         let created = admin.create_topics([&new], &AdminOptions::new()).await?.pop().context("no answer")?;
         created.map_err(|(_, code)| anyhow!("the topic was not created: {code}"))?;
 
         let producer: FutureProducer = config.clone().set("enable.idempotence", "true").set("linger.ms", "1").create()?;
         let consumer: BaseConsumer = config
-            .set("group.id", &topic)
+            .set("group.id", Uuid::now_v7().to_string())
             .set("auto.offset.reset", "earliest")
             .set("enable.auto.offset.store", "false")
             .set("fetch.queue.backoff.ms", "10")
             .set("fetch.wait.max.ms", "100")
             .create()?;
         // Both connect off the clock.
-        producer.client().fetch_metadata(Some(&topic), PATIENCE)?;
-        consumer.fetch_metadata(Some(&topic), PATIENCE)?;
-        Ok(Self { topic, producer, consumer, polling: Mutex::default(), stop: AtomicBool::new(false) })
+        producer.client().fetch_metadata(Some(TOPIC), PATIENCE)?;
+        consumer.fetch_metadata(Some(TOPIC), PATIENCE)?;
+        Ok(Self { producer, consumer, polling: Mutex::default(), stop: AtomicBool::new(false) })
     }
 
     async fn publish(&self, orders: Vec<Order>) -> Result<()> {
@@ -67,7 +67,7 @@ impl Peer for BareRdkafka {
     }
 
     async fn consume(self: Arc<Self>, tally: Arc<Tally>) -> Result<()> {
-        self.consumer.subscribe(&[&self.topic])?;
+        self.consumer.subscribe(&[TOPIC])?;
         let peer = self.clone();
         *self.polling.lock().await = Some(spawn_blocking(move || peer.handle(&tally)));
         Ok(())
@@ -93,7 +93,7 @@ impl BareRdkafka {
             headers = headers.insert(Header { key, value: Some(value) });
         }
         let body = serde_json::to_vec(order)?;
-        let record = FutureRecord::<(), _>::to(&self.topic).headers(headers).payload(&body);
+        let record = FutureRecord::<(), _>::to(TOPIC).headers(headers).payload(&body);
         Ok(self.producer.send_result(record).map_err(|(error, _)| error)?)
     }
 

@@ -68,8 +68,10 @@ const DEFAULTS_FOR_PRODUCERS: Settings = &[
 const DEFAULTS_FOR_CONSUMERS: Settings = &[
     ("partition.assignment.strategy", "cooperative-sticky"),
     // These bound what is prefetched for each partition.
-    ("queued.max.messages.kbytes", "2048"),
-    ("queued.min.messages", "10000"),
+    ("queued.max.messages.kbytes", "4096"),
+    ("queued.min.messages", "20000"),
+    // Or it would follow the size of one partition's queue.
+    ("fetch.max.bytes", "16777216"),
     ("fetch.queue.backoff.ms", "10"),
     // A partition that has room again must wait for the fetch in flight.
     ("fetch.wait.max.ms", "100"),

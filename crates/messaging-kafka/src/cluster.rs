@@ -20,6 +20,7 @@ use crate::clients::Clients;
 use crate::faults::{failed, failed_to, is_missing};
 use crate::producer::Producer;
 use crate::reader::partition_list;
+use crate::spread::Traffic;
 use crate::wire::Wire;
 
 /// How long a topic is assumed to stay as it was seen.
@@ -50,6 +51,7 @@ pub(crate) struct Cluster {
     pub clients: Arc<Clients>,
     pub producer: Producer,
     pub wire: Wire,
+    pub traffic: Traffic,
     known: Mutex<HashMap<String, (i32, Instant)>>,
 }
 
@@ -57,7 +59,7 @@ impl Cluster {
     pub(crate) async fn connect(clients: Clients) -> Result<Arc<Self>, Fault> {
         let clients = Arc::new(clients);
         let (producer, wire) = (Producer::new(clients.clone()), Wire::new(&clients.options));
-        let cluster = Arc::new(Self { clients, producer, wire, known: Mutex::default() });
+        let cluster = Arc::new(Self { clients, producer, wire, traffic: Traffic::default(), known: Mutex::default() });
         cluster.first_contact().await?;
         tokio::spawn(cluster.clients.stopped.clone().run_until_cancelled_owned(cluster.clone().watch_health()));
         Ok(cluster)

@@ -17,6 +17,7 @@ mod producer;
 mod reader;
 mod record;
 mod replay;
+mod spread;
 mod transport;
 mod wire;
 

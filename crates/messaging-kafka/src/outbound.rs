@@ -1,5 +1,7 @@
 //! Publishing, sending and replying.
 
+use std::time::Instant;
+
 use messaging_core::{Destination, ErrorKind};
 use messaging_ports::{Fault, Outgoing, Receipt};
 
@@ -8,9 +10,6 @@ use crate::faults::{invalid, permanent};
 use crate::producer::Drafter;
 use crate::record::Draft;
 use crate::{names, wire};
-
-/// Messages without a key go to one partition in runs of at least this many, so that requests stay worth making.
-const SHORTEST_RUN: usize = 8;
 
 impl Cluster {
     pub(crate) async fn send(&self, to: &Destination, batch: &[Outgoing]) -> Vec<Receipt> {
@@ -22,14 +21,14 @@ impl Cluster {
             Ok(None) => return vec![Ok(()); batch.len()],
             Err(fault) => return vec![Err(fault); batch.len()],
         };
-        let spread = Spread::new(batch.len(), partitions);
+        let spread = self.traffic.spread(&topic, batch.len(), partitions, Instant::now());
         let draft = |index: usize| {
             let mut draft = self.draft(&batch[index], to)?;
             if let Destination::Reply(instance) = to {
                 draft.add_header(wire::REPLY_FOR, Some(instance.as_str().as_bytes()));
                 draft.partition = Some(names::reply_partition(instance, partitions));
             } else if draft.key.is_none() {
-                draft.partition = Some(spread.partition(index));
+                draft.partition = spread.as_ref().map(|spread| spread.partition(index));
             }
             Ok(draft)
         };
@@ -107,23 +106,5 @@ impl Cluster {
             return Err(Fault::permanent(ErrorKind::TooLarge, text));
         }
         Ok(draft)
-    }
-}
-
-/// Deals a batch out over the partitions, so that all instances get a share of it. librdkafka would choose just one.
-struct Spread {
-    first: usize,
-    run: usize,
-    partitions: usize,
-}
-
-impl Spread {
-    fn new(messages: usize, partitions: i32) -> Self {
-        let partitions = partitions.max(1) as usize;
-        Self { first: fastrand::usize(..partitions), run: messages.div_ceil(partitions).max(SHORTEST_RUN), partitions }
-    }
-
-    fn partition(&self, index: usize) -> i32 {
-        ((self.first + index / self.run) % self.partitions) as i32
     }
 }

@@ -64,14 +64,19 @@ impl Record {
         self.value.clone().map(|range| self.bytes.slice(range))
     }
 
-    pub(crate) fn headers(&self) -> impl Iterator<Item = (&str, Option<&[u8]>)> + Clone {
-        let mut rest = self.bytes.get(..self.headers_end).unwrap_or_default();
-        std::iter::from_fn(move || Some((str::from_utf8(take_field(&mut rest)??).ok()?, take_field(&mut rest)?)))
+    pub(crate) fn headers(&self) -> impl Iterator<Item = (&str, Option<&[u8]>)> {
+        self.raw_headers().filter_map(|(name, value)| Some((str::from_utf8(name).ok()?, value)))
     }
 
     /// The last header of this name, in any case, if it is text.
     pub(crate) fn header(&self, name: &str) -> Option<&str> {
-        str::from_utf8(self.headers().filter(|(found, _)| found.eq_ignore_ascii_case(name)).last()?.1?).ok()
+        str::from_utf8(self.raw_headers().filter(|(found, _)| found.eq_ignore_ascii_case(name.as_bytes())).last()?.1?)
+            .ok()
+    }
+
+    fn raw_headers(&self) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
+        let mut rest = self.bytes.get(..self.headers_end).unwrap_or_default();
+        std::iter::from_fn(move || Some((take_field(&mut rest)??, take_field(&mut rest)?)))
     }
 }
 

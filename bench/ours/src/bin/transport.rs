@@ -47,7 +47,7 @@ async fn two_connections(args: &Args) -> Result<[Arc<dyn Transport>; 2]> {
 async fn delete_kafka_topic(url: &str) -> Result<()> {
     use rdkafka::admin::{AdminClient, AdminOptions};
 
-    if let Some(brokers) = url.strip_prefix("kafka://") {
+    if let Some(brokers) = url.strip_prefix("kafka://").and_then(|rest| rest.split('?').next()) {
         let admin: AdminClient<_> = rdkafka::ClientConfig::new().set("bootstrap.servers", brokers).create()?;
         admin.delete_topics(&[TOPIC], &AdminOptions::new()).await?;
     }

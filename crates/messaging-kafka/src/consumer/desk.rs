@@ -160,9 +160,11 @@ impl Desk {
         }
     }
 
+    /// Ends every hold, with no crash counted.
     pub(super) fn take_back_all(&mut self) {
         let tags: Vec<_> = self.loans.keys().copied().collect();
         tags.into_iter().for_each(|tag| self.take_back(tag, None));
+        self.lose_all();
     }
 
     fn end_loan(&mut self, tag: u64) -> Option<(&mut Lane, Record)> {

@@ -110,7 +110,9 @@ impl Inbound for KafkaInbound {
     async fn fetch(&self, budget: Budget) -> Result<Vec<Delivery>, Fault> {
         self.check_open()?;
         let Shared { plan, desk, verdicts, work, heard, trouble, .. } = &*self.shared;
-        *heard.lock() = Some(Instant::now());
+        if heard.lock().replace(Instant::now()).is_none() {
+            self.shared.bell.ring();
+        }
         let passing = trouble.lock().take_if(|fault| !fault.is_permanent());
         if let Some(fault) = passing.or_else(|| trouble.lock().clone()) {
             work.notify_one();
@@ -174,12 +176,8 @@ impl Inbound for KafkaInbound {
 
     async fn close(&self) -> Result<(), Fault> {
         let settled = self.settle().await;
-        {
-            let mut desk = self.shared.desk.lock();
-            desk.take_back_all();
-            desk.lose_all();
-        }
-        self.shared.leaving.cancel();
+        self.shared.desk.lock().take_back_all();
+        self.shared.leave();
         let Some(left) = self.left.lock().take() else { return settled };
         let clients = &self.shared.cluster.clients;
         clients.health.check()?;
@@ -195,7 +193,6 @@ impl Inbound for KafkaInbound {
 
 impl Drop for KafkaInbound {
     fn drop(&mut self) {
-        self.shared.desk.lock().lose_all();
-        self.shared.leaving.cancel();
+        self.shared.leave();
     }
 }

@@ -1,9 +1,9 @@
 //! The thread that owns a consumer's client, and takes and gives up lanes as its group says.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
-use std::time::Duration;
+use std::sync::{Arc, OnceLock, Weak};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
 
 use messaging_core::ErrorKind;
 use messaging_ports::Fault;
@@ -26,6 +26,16 @@ use crate::reader::{committed, partition_list};
 const TICK: Duration = Duration::from_millis(50);
 
 pub(super) type Client = BaseConsumer<Events>;
+
+/// Wakes the member before its next tick.
+#[derive(Default)]
+pub(super) struct Bell(OnceLock<Thread>);
+
+impl Bell {
+    pub(super) fn ring(&self) {
+        self.0.get().inspect(|thread| thread.unpark());
+    }
+}
 
 /// What the group asks, with the partitions of the source that it concerns. It waits until it has been done.
 #[derive(Clone)]
@@ -51,7 +61,9 @@ impl Member {
         config.set("heartbeat.interval.ms", (session / 10).min(1000).to_string());
         config.set("max.poll.interval.ms", REBALANCE_TIMEOUT.as_millis().to_string());
         let events = Events { health: clients.health.clone(), pending: Mutex::default(), closing: false.into() };
-        let client = Arc::new(clients::create::<_, Client>(&config, events)?);
+        let (mut client, bell) = (clients::create::<_, Client>(&config, events)?, shared.bell.clone());
+        client.set_nonempty_callback(move || bell.ring());
+        let client = Arc::new(client);
         *shared.committer.blocking_lock() = Arc::downgrade(&client);
 
         let (alive, (left, answer)) = (clients.alive.token(), oneshot::channel());
@@ -67,6 +79,7 @@ impl Member {
     }
 
     fn serve(&mut self) {
+        self.shared.bell.0.get_or_init(thread::current);
         if let Kind::Private { starts, .. } = &self.shared.plan.kind {
             let at = |&(partition, offset): &(i32, i64)| {
                 (Place { role: Role::Source, partition }, Some(Checkpoint::at(offset)))
@@ -75,6 +88,7 @@ impl Member {
         }
         while !self.shared.leaving.is_cancelled() {
             self.follow_lease();
+            self.drain_events();
             let pending = self.client.context().pending.lock().take();
             if let Some(change) = pending {
                 let done = match &change {
@@ -83,14 +97,19 @@ impl Member {
                 };
                 *self.client.context().pending.lock() = (!done).then_some(change);
             }
-            match self.client.poll(TICK) {
-                Some(Err(error)) => self.shared.consider(&error),
+            thread::park_timeout(TICK);
+        }
+    }
+
+    fn drain_events(&self) {
+        while let Some(polled) = self.client.poll(Duration::from_millis(1)) {
+            match polled {
+                Err(error) => self.shared.consider(&error),
                 // It has bypassed its lane, whose offset must not move past it.
-                Some(Ok(_)) => {
+                Ok(_) => {
                     self.shared.desk.lock().lose_all();
                     self.finish_if_failed(Err(KafkaError::Subscription("a message missed its queue".into())));
                 }
-                None => {}
             }
         }
     }
@@ -185,7 +204,7 @@ impl Member {
         let committed = self.abandon_lanes();
         self.shared.work.notify_one();
         // Waits out a commit that is under way, so that the client is destroyed on this thread.
-        *self.shared.committer.blocking_lock() = std::sync::Weak::new();
+        *self.shared.committer.blocking_lock() = Weak::new();
         let events = self.client.context();
         events.closing.store(true, Ordering::Relaxed);
         let pending = events.pending.lock().take();
@@ -245,10 +264,15 @@ impl ConsumerContext for Events {
             RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS => Change::Take(partitions),
             _ => Change::GiveUp(partitions),
         };
-        if self.closing.load(Ordering::Relaxed) {
-            decline(client, &change)
-        } else {
-            *self.pending.lock() = Some(change)
+        if !self.closing.load(Ordering::Relaxed) {
+            *self.pending.lock() = Some(change);
+            return;
+        }
+        decline(client, &change);
+        // Once this returns, rdkafka sleeps for 100 ms before it looks again whether the client has closed.
+        let started = Instant::now();
+        while !client.closed() && started.elapsed() < TICK {
+            thread::sleep(Duration::from_millis(1));
         }
     }
 }

@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::desk::Desk;
-use super::member::Client;
+use super::member::{Bell, Client};
 use super::plan::Plan;
 use crate::background::blocking;
 use crate::cluster::Cluster;
@@ -32,6 +32,8 @@ pub(super) struct Shared {
     pub heard: Mutex<Option<Instant>>,
     /// What the next fetch reports. A permanent fault stays.
     pub trouble: Mutex<Option<Fault>>,
+    /// Has the member look up at once.
+    pub bell: Arc<Bell>,
     pub leaving: CancellationToken,
     /// Locked for the whole of a commit, so that an older one never overtakes a newer. The member owns the client.
     pub committer: Arc<tokio::sync::Mutex<Weak<Client>>>,
@@ -56,8 +58,16 @@ impl Shared {
             progress: Notify::new(),
             heard: Mutex::default(),
             trouble: Mutex::default(),
+            bell: Arc::default(),
             committer: Arc::default(),
         }
+    }
+
+    /// Every hold is lost, and the member commits what it can and leaves.
+    pub(super) fn leave(&self) {
+        self.desk.lock().lose_all();
+        self.leaving.cancel();
+        self.bell.ring();
     }
 
     pub(super) fn report(&self, fault: Fault) {
