@@ -52,5 +52,5 @@ pub use lease::{History, Hold, HoldState, Lease, Outcome, Verdict, Verdicts};
 pub use outbound::{Due, Outbound, Outgoing, Receipt};
 pub use queue::{Attach, DEFAULT_LEASE, Queue, QueueSpec, Start};
 pub use replay::{Replay, ReplayStream};
-pub use schedule::{Schedule, ScheduleToken};
+pub use schedule::{Schedule, ScheduleToken, Upcoming};
 pub use transport::{Capabilities, Capability, Node, Transport};

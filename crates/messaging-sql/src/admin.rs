@@ -1,5 +1,7 @@
 use messaging_core::{Destination, Subscriber, Topic};
-use messaging_ports::{Admin, DeadFilter, DeadGroup, DeadLetter, QueueStatus, Schedule, ScheduleToken, async_trait};
+use messaging_ports::{
+    Admin, DeadFilter, DeadGroup, DeadLetter, QueueStatus, Schedule, ScheduleToken, Upcoming, async_trait,
+};
 
 use crate::SqlTransport;
 use crate::store::Value::Text;
@@ -55,5 +57,9 @@ impl Admin for SqlTransport {
 impl Schedule for SqlTransport {
     async fn cancel(&self, token: &ScheduleToken) -> Result<bool> {
         schedule::cancel(&*self.running()?.hub.store, token).await
+    }
+
+    async fn upcoming(&self, limit: usize) -> Result<Vec<Upcoming>> {
+        schedule::upcoming(&*self.running()?.hub.store, limit).await
     }
 }

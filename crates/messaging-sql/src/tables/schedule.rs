@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use messaging_core::{Bytes, Destination, Envelope};
-use messaging_ports::{Due, ScheduleToken};
+use messaging_ports::{Due, ScheduleToken, Upcoming};
 
 use super::append::{Route, append};
 use crate::hub::Hub;
-use crate::pack::{Packed, pack_one, runs};
+use crate::pack::{Packed, pack_one, runs, unpack_one};
 use crate::store::Value::{Blob, Int, Ints, Text};
-use crate::store::{Mode, Result, Session, Store, micros};
+use crate::store::{Mode, Result, Session, Store, micros, timestamp};
 
 const RELEASE_ROWS: usize = 2000;
 const RELEASE_BYTES: usize = 8 << 20;
@@ -53,12 +53,7 @@ pub(crate) async fn cancel(store: &dyn Store, token: &ScheduleToken) -> Result<b
 pub(crate) async fn release_due(hub: &Hub) -> Result<bool> {
     let mut session = hub.store.session(Mode::Durable).await?;
     session.lock_exclusive("*scheduled").await?;
-    let find = "SELECT id, CAST(length(body) AS BIGINT) FROM {p}scheduled WHERE due <= (SELECT {now}) \
-                ORDER BY due, id LIMIT $1";
-    let due = session.query(find, &[Int(RELEASE_ROWS as i64)]).await?;
-    let due = due.iter().map(|row| Ok((row.int(0)?, row.count(1)?))).collect::<Result<Vec<_>>>()?;
-    let batch = runs(&due, RELEASE_ROWS, RELEASE_BYTES, |(_, size)| *size).next().unwrap_or_default();
-    let ids: Vec<_> = batch.iter().map(|(id, _)| *id).collect();
+    let (ids, more) = soonest(&mut session, "WHERE due <= (SELECT {now})", RELEASE_ROWS).await?;
 
     let take = "DELETE FROM {p}scheduled WHERE id = ANY($1) RETURNING due, id, destination, body";
     let mut taken = BTreeMap::<String, BTreeMap<(i64, i64), Bytes>>::new();
@@ -78,5 +73,29 @@ pub(crate) async fn release_due(hub: &Hub) -> Result<bool> {
     for topic in topics {
         hub.announce(&mut session, &topic).await;
     }
-    Ok(ids.len() == RELEASE_ROWS || ids.len() < due.len())
+    Ok(more)
+}
+
+pub(crate) async fn upcoming(store: &dyn Store, limit: usize) -> Result<Vec<Upcoming>> {
+    let mut session = store.session(Mode::Lookup).await?;
+    let (ids, _) = soonest(&mut session, "", limit.min(RELEASE_ROWS)).await?;
+    let read = "SELECT destination, due, body FROM {p}scheduled WHERE id = ANY($1) ORDER BY due, id";
+    let rows = session.query(read, &[Ints(&ids)]).await?;
+    session.commit().await?;
+    rows.iter()
+        .map(|row| {
+            let (due, body) = (timestamp(row.int(1)?), unpack_one(row.blob(2)?));
+            Ok(Upcoming { to: super::stored_name(row.text(0)?)?, due, body })
+        })
+        .collect()
+}
+
+/// The ids of a batch of the first messages that meet `condition`, and whether there may be more.
+async fn soonest(session: &mut Session<'_>, condition: &str, limit: usize) -> Result<(Vec<i64>, bool)> {
+    let find =
+        format!("SELECT id, CAST(length(body) AS BIGINT) FROM {{p}}scheduled {condition} ORDER BY due, id LIMIT $1");
+    let found = session.query(&find, &[Int(limit as i64)]).await?;
+    let found = found.iter().map(|row| Ok((row.int(0)?, row.count(1)?))).collect::<Result<Vec<_>>>()?;
+    let batch = runs(&found, RELEASE_ROWS, RELEASE_BYTES, |(_, size)| *size).next().unwrap_or_default();
+    Ok((batch.iter().map(|(id, _)| *id).collect(), batch.len() == limit || batch.len() < found.len()))
 }
