@@ -14,13 +14,15 @@ use serde_json::value::RawValue;
 /// The largest message with every byte escaped as `\u0000`, and room for its layout.
 const MAX_EVENT_TEXT_BYTES: u64 = 7 * MAX_MESSAGE_BYTES as u64;
 
+type ReadEvent = dyn Fn(&[u8]) -> messaging_core::Result<Envelope>;
+
 /// The events of one file. Errors name the file, the event and its line.
 ///
 /// It goes on after an event that is refused, and ends after malformed JSON, in which the next event cannot be found.
 pub(crate) struct EventFile {
     name: String,
     input: LineCounter,
-    format: json::Format,
+    read: Box<ReadEvent>,
     place: Place,
     events: u64,
     has_array: bool,
@@ -38,6 +40,11 @@ enum Place {
 impl EventFile {
     /// Opens `path`, or standard input for `-`.
     pub(crate) fn open(path: &Path, format: json::Format) -> Result<Self> {
+        Self::open_with(path, Box::new(move |text| format.read(text)))
+    }
+
+    /// Like [`open`](Self::open), with `read` to make an event of each JSON object.
+    pub(crate) fn open_with(path: &Path, read: Box<ReadEvent>) -> Result<Self> {
         let name = path.display().to_string();
         let bytes: Box<dyn Read> = if name == "-" {
             Box::new(io::stdin())
@@ -46,7 +53,7 @@ impl EventFile {
         };
         let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
         let input = LineCounter { text: BufReader::new(Box::new(text)), line: 1 };
-        Ok(Self { name, input, format, place: Place::TopLevel, events: 0, has_array: false })
+        Ok(Self { name, input, read, place: Place::TopLevel, events: 0, has_array: false })
     }
 
     /// Whether an array has begun so far.
@@ -110,7 +117,7 @@ impl Iterator for EventFile {
             return None;
         }
         let (event, line) = match self.next_text().transpose()? {
-            Ok((text, line)) => (self.format.read(text.get().as_bytes()).map_err(Into::into), line),
+            Ok((text, line)) => ((self.read)(text.get().as_bytes()).map_err(Into::into), line),
             Err(error) => {
                 self.place = Place::Finished;
                 (Err(error), self.input.line)
