@@ -1,0 +1,74 @@
+//! The worker processes.
+
+use std::process::{Child, Command, Stdio};
+
+use anyhow::{Result, bail};
+use test_servers::output_of;
+
+use crate::stage::Stage;
+
+pub(crate) struct Worker {
+    pub(crate) name: &'static str,
+    /// A veteran is never killed, so that a leak has time to show, and it must never end by itself.
+    pub(crate) is_veteran: bool,
+    command: Command,
+    process: Child,
+}
+
+pub(crate) fn hire(stage: &Stage, random: &mut fastrand::Rng) -> Result<Vec<Worker>> {
+    let roles = [
+        ("veteran producer", Some("0"), true),
+        ("veteran consumer", None, true),
+        ("producer", Some("1"), false),
+        ("consumer 1", None, false),
+        ("consumer 2", None, false),
+    ];
+    let start = |(name, producer, is_veteran): (_, Option<&str>, _)| {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(["work", "--database", &stage.database, "--transport", &stage.transport]);
+        command
+            .args(["--seed", &random.u64(..).to_string()])
+            .args(producer.into_iter().flat_map(|id| ["--producer", id]));
+        // A worker ends when its input closes. In a group of its own, the kernel also ends a paused orphan.
+        command.stdin(Stdio::piped());
+        #[cfg(unix)]
+        std::os::unix::process::CommandExt::process_group(&mut command, 0);
+        Ok(Worker { name, is_veteran, process: command.spawn()?, command })
+    };
+    roles.into_iter().map(start).collect()
+}
+
+impl Worker {
+    /// Sends SIGKILL, and starts a replacement.
+    pub(crate) fn replace(&mut self) -> Result<()> {
+        self.process.kill()?;
+        self.process.wait()?;
+        self.process = self.command.spawn()?;
+        Ok(())
+    }
+
+    /// Replaces a worker that ended by itself, as one may that starts during an outage, and says whether it had.
+    pub(crate) fn revive(&mut self) -> Result<bool> {
+        match self.process.try_wait()? {
+            Some(status) if self.is_veteran => bail!("the {} ended by itself, with {status}", self.name),
+            Some(_) => self.replace().map(|()| true),
+            None => Ok(false),
+        }
+    }
+
+    pub(crate) fn signal(&self, name: &str) -> Result<()> {
+        output_of(Command::new("sh").args(["-c", r#"kill -s "$0" "$1""#, name, &self.process.id().to_string()]))?;
+        Ok(())
+    }
+
+    pub(crate) fn resident_kib(&self) -> Result<u64> {
+        Ok(output_of(Command::new("ps").args(["-o", "rss=", "-p", &self.process.id().to_string()]))?.trim().parse()?)
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        // If this fails, the closing of its input ends it.
+        let _ = self.process.kill().and_then(|()| self.process.wait());
+    }
+}
