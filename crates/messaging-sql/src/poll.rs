@@ -15,7 +15,7 @@ use crate::tables::members;
 /// The least time between two polls.
 pub(crate) const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 /// After an outage every lease may have ended. Others get this long to renew theirs before they count as crashed.
-const GRACE_AFTER_OUTAGE: Duration = Duration::from_secs(3);
+pub(crate) const GRACE_AFTER_OUTAGE: Duration = Duration::from_secs(3);
 
 pub(crate) async fn run(hub: &Hub) {
     let interval = hub.options.poll_interval;

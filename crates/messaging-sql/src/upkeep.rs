@@ -11,6 +11,9 @@ use crate::store::Result;
 use crate::tables::retention::Sweeper;
 use crate::tables::{members, queues, schedule};
 
+/// A write that takes longer is a sign that renewals are held up too.
+const PROMPT_WRITE: Duration = Duration::from_secs(2);
+
 pub(crate) async fn run(hub: Arc<Hub>) {
     tokio::join!(poll::run(&hub), listen(&hub), reap(&hub), release_due(&hub), clean(&hub));
 }
@@ -23,12 +26,22 @@ async fn listen(hub: &Hub) {
 }
 
 async fn reap(hub: &Hub) {
+    let mut went_well = true;
     loop {
         hub.leases_ended.notified().await;
-        if succeeded("take back a silent consumer's messages", members::reap(hub).await) {
+        let reaped = if went_well { members::reap(hub, PROMPT_WRITE).await } else { reap_after_grace(hub).await };
+        went_well = succeeded("take back a silent consumer's messages", reaped);
+        if went_well {
             hub.poll_within(Duration::ZERO);
         }
     }
+}
+
+/// What kept this process from writing has kept live consumers from renewing, so they get time once it is over.
+async fn reap_after_grace(hub: &Hub) -> Result<()> {
+    members::renew(&*hub.store, &[]).await?;
+    sleep(poll::GRACE_AFTER_OUTAGE).await;
+    members::reap(hub, Duration::MAX).await
 }
 
 async fn release_due(hub: &Hub) {

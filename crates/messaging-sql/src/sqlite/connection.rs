@@ -21,9 +21,11 @@ impl Link {
     }
 
     /// SQLite's own waiting sleeps up to 100 ms a turn, and so loses every race against a busy process.
-    async fn run(&mut self, sql: sqlx::SqlStr, values: &[Value<'_>]) -> sqlx::Result<Vec<Row>> {
+    /// With `needs_clock`, each try binds the time after `values`.
+    async fn run(&mut self, sql: sqlx::SqlStr, values: &[Value<'_>], needs_clock: bool) -> sqlx::Result<Vec<Row>> {
         loop {
-            let query = values.iter().fold(sqlx::query(sql.clone()), |query, value| match *value {
+            let now = needs_clock.then(|| Value::Int(Timestamp::now().as_microsecond()));
+            let query = values.iter().chain(&now).fold(sqlx::query(sql.clone()), |query, value| match *value {
                 Value::Int(int) => query.bind(int),
                 Value::Ints(ints) => query.bind(format!("{ints:?}")),
                 Value::Text(text) => query.bind(text),
@@ -55,20 +57,15 @@ impl Connection for Link {
             self.connection.execute(sqlx::raw_sql(sync)).await?;
         }
         if mode != Mode::Direct {
-            self.run(sqlx::SqlStr::from_static("BEGIN IMMEDIATE"), &[]).await?;
+            self.run(sqlx::SqlStr::from_static("BEGIN IMMEDIATE"), &[], false).await?;
         }
         Ok(())
     }
 
     async fn query(&mut self, names: &Namespace, template: &str, values: &[Value<'_>]) -> sqlx::Result<Vec<Row>> {
-        let mut values = values.to_vec();
-        let mut template = lists_as_json(template);
-        if template.contains("{now}") {
-            // The same machine's clock, but SQLite reads it only to the millisecond.
-            values.push(Value::Int(Timestamp::now().as_microsecond()));
-            template = template.replace("{now}", &format!("${}", values.len()));
-        }
-        self.run(names.sql(&template), &values).await
+        // The same machine's clock, but SQLite reads it only to the millisecond.
+        let sql = lists_as_json(template).replace("{now}", &format!("${}", values.len() + 1));
+        self.run(names.sql(&sql), values, template.contains("{now}")).await
     }
 
     fn release(self: Box<Self>) -> Option<Box<dyn Connection>> {

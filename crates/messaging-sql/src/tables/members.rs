@@ -1,8 +1,11 @@
 //! Consumers' rows. A consumer holds its messages for as long as its row exists, and whoever finds the row past its
 //! lease removes it.
 
+use std::time::Duration;
+
 use messaging_core::ErrorKind;
 use messaging_ports::{Fault, QueueSpec};
+use tokio::time::Instant;
 
 use super::queues::{self, QueueName};
 use crate::hub::Hub;
@@ -77,22 +80,25 @@ pub(crate) async fn reconcile(hub: &Hub, topic: &str, member: Member, token: i64
 
 /// Removes a consumer that is closing.
 pub(crate) async fn leave(hub: &Hub, name: &QueueName, member: Member) -> Result<()> {
-    remove(hub, &name.topic, name.is_temporary(), member, false).await
+    remove(hub, &name.topic, name.is_temporary(), member, None).await
 }
 
-/// Removes the consumers whose leases have ended, and counts a crash against what they held.
-pub(crate) async fn reap(hub: &Hub) -> Result<()> {
+/// Removes the consumers whose leases have ended, and counts a crash against what they held. It fails instead if
+/// the database makes it wait for longer than `patience`.
+pub(crate) async fn reap(hub: &Hub, patience: Duration) -> Result<()> {
     let find = "SELECT c.id, c.queue, q.topic, q.instance FROM {p}consumers c JOIN {p}queues q ON q.id = c.queue \
                 WHERE c.seen + c.lease <= {now}";
     let expired = hub.store.session(Mode::Read).await?.query(find, &[]).await?;
     for row in expired {
         let member = Member { id: row.int(0)?, queue: row.int(1)? };
-        remove(hub, row.text(2)?, !row.text(3)?.is_empty(), member, true).await?;
+        remove(hub, row.text(2)?, !row.text(3)?.is_empty(), member, Some(patience)).await?;
     }
     Ok(())
 }
 
-async fn remove(hub: &Hub, topic: &str, temporary: bool, member: Member, crashed: bool) -> Result<()> {
+/// `reaping` is the patience of a [`reap`].
+async fn remove(hub: &Hub, topic: &str, temporary: bool, member: Member, reaping: Option<Duration>) -> Result<()> {
+    let (began, crashed) = (Instant::now(), reaping.is_some());
     let mut session = hub.store.session(Mode::Durable).await?;
     if temporary {
         session.lock_exclusive(topic).await?;
@@ -101,6 +107,9 @@ async fn remove(hub: &Hub, topic: &str, temporary: bool, member: Member, crashed
     let Some(seen) = session.int(delete, &[Int(member.id), Int(crashed.into())]).await? else {
         return session.commit().await;
     };
+    if reaping.is_some_and(|patience| began.elapsed() > patience) {
+        return Err(Fault::transient("the database was slow to write, so the consumer may be waiting to renew"));
+    }
     if temporary {
         queues::retire(&mut session, member.queue).await?;
     } else {

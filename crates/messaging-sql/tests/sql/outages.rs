@@ -10,13 +10,14 @@ use messaging_ports::{History, Inbound, Transport};
 use parking_lot::Mutex;
 use test_servers::postgres::{Postgres, need_private};
 use test_servers::{Proxy, Server, Tests, eventually};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::support::*;
 
 const KEYS: u64 = 40;
 
 pub(crate) fn add(tests: &mut Tests) {
+    on!(tests, SQLITE; consumers_get_time_to_renew_after_writes_were_blocked);
     on!(tests, POSTGRES; cuts_at_random_moments_repeat_and_reorder_nothing);
     tests.add(
         "postgres::outages::what_a_crash_takes_back_is_repeated",
@@ -66,6 +67,24 @@ async fn cuts_at_random_moments_repeat_and_reorder_nothing(place: &Place) -> Out
     handled.sort_by_key(|number| number % KEYS);
     assert!(handled.into_iter().eq((0..KEYS).flat_map(|key| (key..MESSAGES).step_by(KEYS as usize))));
     place.until_count("messaging_deliveries", 0).await
+}
+
+async fn consumers_get_time_to_renew_after_writes_were_blocked(place: &Place) -> Outcome {
+    let bus = place.start_with(|options| options.timeout = Duration::from_secs(1)).await?;
+    let expired = "INSERT INTO messaging_queues (topic, subscriber, instance) VALUES ('orders', 'test.a', ''); \
+                   INSERT INTO messaging_consumers (queue, process, lease, seen) VALUES (1, 1, 1, 1)";
+    place.execute(expired).await?;
+    let mut blocker = place.sqlite().await?;
+    sqlx::query("BEGIN IMMEDIATE").execute(&mut blocker).await?;
+    // The first send starts the background work, which meets the same lock.
+    for _ in 0..4 {
+        assert!(publish(&bus, "orders", 0..1).await.is_err());
+    }
+    let unblocked = Instant::now();
+    sqlx::query("COMMIT").execute(&mut blocker).await?;
+    place.until_count("messaging_consumers", 0).await?;
+    assert!(unblocked.elapsed() >= Duration::from_secs(2), "it had no time to renew");
+    Ok(())
 }
 
 async fn what_a_crash_takes_back_is_repeated() -> Outcome {
