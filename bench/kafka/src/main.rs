@@ -45,7 +45,8 @@ impl Peer for BareRdkafka {
         let created = admin.create_topics([&new], &AdminOptions::new()).await?.pop().context("no answer")?;
         created.map_err(|(_, code)| anyhow!("the topic was not created: {code}"))?;
 
-        let producer: FutureProducer = config.clone().set("enable.idempotence", "true").set("linger.ms", "1").create()?;
+        let producer: FutureProducer =
+            config.clone().set("enable.idempotence", "true").set("linger.ms", "1").create()?;
         let consumer: BaseConsumer = config
             .set("group.id", Uuid::now_v7().to_string())
             .set("auto.offset.reset", "earliest")
