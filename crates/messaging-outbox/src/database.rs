@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 use std::ops::DerefMut;
+use std::sync::Weak;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -80,6 +81,11 @@ mod sealed {
             Box::pin(async { Ok(()) })
         }
 
+        /// Turns each commit into a rollback for as long as `armed` lives, where the database has a hook for that.
+        fn refuse_commits(_connection: &mut Self::Connection, _armed: Weak<()>) -> BoxFuture<'_, sqlx::Result<()>> {
+            Box::pin(async { Ok(()) })
+        }
+
         /// Calls `heard` for each notification on `channel`, and whenever some may have been lost. It returns after a
         /// long silence, which may be a dead connection.
         fn listen<'a>(_pool: &'a Pool<Self>, _channel: &'a str, _heard: Heard<'a>) -> BoxFuture<'a, sqlx::Result<()>> {
@@ -155,6 +161,9 @@ driver!(
     },
     fn set_up(connection: &mut Self::Connection) -> BoxFuture<'_, sqlx::Result<()>> {
         messaging_db::sqlite::enable_wal(connection).boxed()
+    },
+    fn refuse_commits(connection: &mut Self::Connection, armed: Weak<()>) -> BoxFuture<'_, sqlx::Result<()>> {
+        connection.lock_handle().map_ok(|mut handle| handle.set_commit_hook(move || armed.strong_count() == 0)).boxed()
     }
 );
 

@@ -5,6 +5,7 @@ use messaging_db::{Dialect, ErrorClass};
 use messaging_runtime::{Delivery, extend};
 use tokio::sync::{MutexGuard, SemaphorePermit};
 
+use super::guard::Guarded;
 use super::{Inbox, Isolation, Tx};
 use crate::Database;
 use crate::database::On;
@@ -13,7 +14,7 @@ use crate::hash::{Mark, mark};
 
 /// Dropping it rolls back.
 pub(super) struct Attempt<'a, DB: Database> {
-    pub(super) tx: Tx<DB>,
+    pub(super) guarded: Guarded<DB>,
     /// For each delivery: unless it was handled before, where this handler's part of its outgoing buffer begins.
     pub(super) new: Vec<Option<usize>>,
     /// Messages to store ahead of the handler's own.
@@ -32,42 +33,37 @@ impl<'a, DB: Database> Attempt<'a, DB> {
     ) -> Result<Option<Self>, HandlerError> {
         let shared = &*inbox.outbox.shared;
         let (slot, turn) = (shared.handlers.acquire().await.ok(), shared.tables.turn_to_write().await);
-        let mut tx = begin(inbox).await.map_err(|error| failed("begin a transaction", error))?;
+        let beginning = |error| failed("begin a transaction", error);
+        let tx = begin(inbox).await.map_err(beginning)?;
+        let mut guarded = Guarded::new(tx, inbox.tripwire).await.map_err(beginning)?;
         if let Some(hook) = &inbox.on_begin {
-            hook(&mut tx, deliveries).await?;
+            hook(guarded.tx(), deliveries).await?;
         }
         let marks: Vec<_> = deliveries.iter().map(|delivery| mark_of(delivery)).collect();
-        let session = &mut On::<DB, _>::new(&mut *tx);
+        let session = &mut On::<DB, _>::new(&mut **guarded.tx());
         let marking = |error| failed("mark a message as handled", error);
         let mut added =
             shared.tables.add_marks(session, &marks, shared.options.inbox_retention).await.map_err(marking)?;
         if added.len() < marks.len() {
-            metrics::counter!("messaging_inbox_duplicates_total").increment((marks.len() - added.len()) as u64);
+            metrics::counter!("messaging.inbox.duplicate.messages").increment((marks.len() - added.len()) as u64);
         }
         if added.is_empty() {
             return Ok(None);
         }
-        if inbox.tripwire {
-            shared.tables.set_tripwire(session).await.map_err(marking)?;
-        }
         let start = |(mark, delivery): (_, &&Delivery)| added.remove(mark).then(|| extend::outgoing_len(delivery));
         let new = marks.iter().zip(deliveries).map(start).collect();
-        Ok(Some(Self { tx, new, outgoing: Vec::new(), inbox, deliveries, _turn: turn, _slot: slot }))
+        Ok(Some(Self { guarded, new, outgoing: Vec::new(), inbox, deliveries, _turn: turn, _slot: slot }))
     }
 
     /// Stores what the handler published, and commits.
     pub(super) async fn commit(mut self) -> Result<(), HandlerError> {
         let shared = &self.inbox.outbox.shared;
-        let session = &mut On::<DB, _>::new(&mut *self.tx);
-        // First, since MySQL and SQLite would commit an insert by itself once they have rolled back.
-        if self.inbox.tripwire {
-            shared.tables.check_tripwire(session).await.map_err(rolled_back)?;
-        }
+        self.guarded.check().await.map_err(rolled_back)?;
         let starts = self.deliveries.iter().zip(&self.new).filter_map(|(delivery, start)| Some((delivery, (*start)?)));
         self.outgoing.extend(starts.flat_map(|(delivery, start)| extend::take_outgoing(delivery, start)));
         let any = !self.outgoing.is_empty();
-        shared.store_messages(session, self.outgoing).await?;
-        self.tx.commit().await.map_err(commit_failed)?;
+        shared.store_messages(&mut On::<DB, _>::new(&mut **self.guarded.tx()), self.outgoing).await?;
+        self.guarded.commit().await.map_err(commit_failed)?;
         if any {
             shared.wake_relay();
         }

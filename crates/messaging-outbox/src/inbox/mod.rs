@@ -1,6 +1,7 @@
 //! Handlers that run in a transaction, once for each message.
 
 mod attempt;
+mod guard;
 mod handler;
 pub(crate) mod own;
 
@@ -137,7 +138,7 @@ impl<DB: Database> Inbox<DB> {
                 let deliveries: Vec<&Delivery> = contexts.iter().map(|context| &**context).collect();
                 let Some(mut attempt) = Attempt::begin(&parts.0, &deliveries).await? else { return Ok(()) };
                 let new = items.into_iter().zip(&attempt.new).filter_map(|(item, new)| new.map(|_| item)).collect();
-                parts.1.handle(new, &mut attempt.tx, ()).await?;
+                parts.1.handle(new, attempt.guarded.tx(), ()).await?;
                 attempt.commit().await
             };
             work.map_err(classed)
@@ -158,7 +159,7 @@ impl<DB: Database> Inbox<DB> {
         let deliveries = [&*context];
         let Some(mut attempt) = Attempt::begin(self, &deliveries).await? else { return Ok(()) };
         attempt.outgoing = early;
-        let reply = handler.handle(input, &mut attempt.tx, context.clone()).await?;
+        let reply = handler.handle(input, attempt.guarded.tx(), context.clone()).await?;
         extend::reply(&context, &reply)?;
         attempt.commit().await
     }

@@ -43,7 +43,7 @@ pub struct Marked<'a, DB: Database>(Attempt<'a, DB>);
 impl<DB: Database> Marked<'_, DB> {
     /// Where to run statements.
     pub fn connection(&mut self) -> &mut DB::Connection {
-        &mut self.0.tx
+        self.0.guarded.tx()
     }
 
     /// Stores what the handler has published through its context, and commits.

@@ -171,7 +171,7 @@ async fn read(engine: &Engine<'_>, pace: &mut Pace, skip_rows: Vec<i64>) -> Resu
 async fn send(engine: &Engine<'_>, mut round: Round, ending: &CancellationToken) -> Outcome {
     join_all(round.lines.iter_mut().map(|line| send_line(engine, line, ending))).await;
     let outcome = round.finish(engine.options);
-    metrics::counter!("messaging_outbox_sent_total").increment(outcome.relayed.sent);
+    metrics::counter!("messaging.outbox.sent.messages").increment(outcome.relayed.sent);
     outcome
 }
 
@@ -210,7 +210,7 @@ async fn write(engine: &Engine<'_>, changes: &Changes) -> Result<()> {
     if let Some(first) = changes.dead.first() {
         let (count, to, error) = (changes.dead.len(), &first.destination, &first.refusal.error);
         tracing::error!(count, to, error, "the outbox gave up on messages, and keeps them as dead letters");
-        metrics::counter!("messaging_outbox_dead_total").increment(count as u64);
+        metrics::counter!("messaging.outbox.dead.messages").increment(count as u64);
     }
     Ok(())
 }

@@ -57,23 +57,6 @@ impl Tables {
         let select = self.once("SELECT expires FROM {p}inbox WHERE mark = ?");
         Ok(!self.source.borrow().await?.query(select, &[Arg::Bytes(mark)]).await?.is_empty())
     }
-
-    /// Leaves something in the transaction that is lost if the database rolls it back.
-    pub(crate) async fn set_tripwire(&self, session: &mut dyn Session) -> sqlx::Result<()> {
-        match self.dialect() {
-            Dialect::Postgres => Ok(()),
-            Dialect::Sqlite | Dialect::MySql => session.script(self.names.sql("SAVEPOINT messaging_inbox")).await,
-        }
-    }
-
-    /// Fails if the database has given up on the transaction, which a commit would not reveal.
-    pub(crate) async fn check_tripwire(&self, session: &mut dyn Session) -> sqlx::Result<()> {
-        let check = match self.dialect() {
-            Dialect::Postgres => "SELECT",
-            Dialect::Sqlite | Dialect::MySql => "RELEASE SAVEPOINT messaging_inbox",
-        };
-        session.script(self.names.sql(check)).await
-    }
 }
 
 fn arguments(marks: &[Mark]) -> Vec<Arg<'_>> {

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use anyhow::{Context as _, Result, bail};
-use futures::future::BoxFuture;
+use futures::FutureExt;
+use futures::future::{BoxFuture, try_join_all};
 use messaging_core::{ErrorKind, HandlerError};
 use messaging_outbox::{Dialect, Isolation, Tx, TxHandler};
 use messaging_ports::DeadFilter;
@@ -23,6 +24,7 @@ pub(crate) fn add<DB: Db>(tests: &mut Tests) {
         two_copies_at_once_have_one_effect,
         a_redriven_dead_letter_runs_again,
         a_swallowed_error_is_not_acknowledged,
+        connections_go_back_to_the_pool_as_they_were,
         conflicts_spend_no_attempts,
         handlers_cannot_starve_the_pool_or_the_relay,
         two_for_one_type_are_refused,
@@ -125,6 +127,7 @@ async fn a_swallowed_error_is_not_acknowledged<DB: Db>() -> Result<()> {
         };
         if note.n == 1 {
             _ = DB::run(tx, fatal).await;
+            _ = DB::run(tx, "INSERT INTO effects (n) VALUES (-1)").await;
         }
         Ok(())
     }
@@ -137,6 +140,30 @@ async fn a_swallowed_error_is_not_acknowledged<DB: Db>() -> Result<()> {
     let dead = rig.dead_letters().await?;
     assert!(dead.len() == 1 && dead[0].reason.detail().contains("given up the handler's transaction"), "{dead:?}");
     assert_eq!((rig.effects().await?, rig.status().await?.backlog.at_least), (vec![2], 1));
+    Ok(())
+}
+
+async fn connections_go_back_to_the_pool_as_they_were<DB: Db>() -> Result<()> {
+    async fn end_somehow<DB: Db>(note: Note, tx: &mut Tx<DB>) -> Result<()> {
+        match note.n {
+            0 => return Ok(()),
+            1 => bail!("a failure"),
+            // The statement is sent, and its error is left unread.
+            _ => _ = DB::run(tx, "SELECT n FROM nowhere").now_or_never(),
+        }
+        bail!("a failure in the middle of a statement")
+    }
+    let rig = Rig::<DB>::new().await?;
+    let _running = start(rig.runtime(1).subscribe("ends", rig.outbox.transactional(end_somehow::<DB>))).await?;
+    let onlooker = rig.another().await?;
+    for n in 0..3 {
+        rig.bus.publish(&note(n)).await?;
+        rig.settled().await?;
+        for mut connection in try_join_all((0..POOL).map(|_| rig.outbox.pool().acquire())).await? {
+            DB::run(&mut connection, "INSERT INTO effects (n) VALUES (0)").await?;
+        }
+        assert_eq!(onlooker.count("effects").await?, (n + 1) * i64::from(POOL), "after ending {n}");
+    }
     Ok(())
 }
 

@@ -1,0 +1,79 @@
+//! Keeps a handler that has swallowed an error from committing a part of its work.
+//!
+//! PostgreSQL refuses every statement after an error. SQLite and MySQL may roll back instead, and would then commit
+//! each later statement by itself. On all three, a commit would not reveal what happened.
+
+use std::sync::Arc;
+
+use messaging_db::Dialect;
+use scopeguard::ScopeGuard;
+use sqlx::SqlSafeStr;
+
+use super::Tx;
+use crate::Database;
+
+/// A savepoint is lost with its transaction.
+const SQLITE_ARM: &str = "SAVEPOINT messaging_inbox";
+const MYSQL_ARM: &str = "SET @messaging_autocommit = @@autocommit; SET autocommit = 0; SAVEPOINT messaging_inbox";
+const MYSQL_COMMIT: &str = "COMMIT; SET autocommit = @messaging_autocommit";
+const MYSQL_ROLL_BACK: &str = "ROLLBACK; SET autocommit = coalesce(@messaging_autocommit, @@autocommit)";
+
+/// A handler's transaction. Dropping it rolls back, and leaves the connection as it was.
+pub(super) struct Guarded<DB: Database> {
+    tx: ScopeGuard<Tx<DB>, fn(Tx<DB>)>,
+    /// SQLite commits nothing while this lives.
+    armed: Option<Arc<()>>,
+}
+
+impl<DB: Database> Guarded<DB> {
+    /// Unless `armed`, it is a plain transaction.
+    pub(super) async fn new(tx: Tx<DB>, armed: bool) -> sqlx::Result<Self> {
+        let on_drop = if armed && DB::DIALECT == Dialect::MySql { restore_autocommit } else { drop };
+        let mut guarded = Self { tx: scopeguard::guard(tx, on_drop), armed: armed.then(Arc::default) };
+        match (guarded.armed.as_ref().map(Arc::downgrade), DB::DIALECT) {
+            (None, _) | (_, Dialect::Postgres) => {}
+            (Some(_), Dialect::MySql) => run(guarded.tx(), MYSQL_ARM).await?,
+            (Some(armed), Dialect::Sqlite) => {
+                DB::refuse_commits(guarded.tx(), armed).await?;
+                run(guarded.tx(), SQLITE_ARM).await?;
+            }
+        }
+        Ok(guarded)
+    }
+
+    pub(super) fn tx(&mut self) -> &mut Tx<DB> {
+        &mut self.tx
+    }
+
+    /// Fails if the database has given up on the transaction.
+    pub(super) async fn check(&mut self) -> sqlx::Result<()> {
+        let check = if DB::DIALECT == Dialect::Postgres { "SELECT" } else { "RELEASE SAVEPOINT messaging_inbox" };
+        if self.armed.is_some() { run(self.tx(), check).await } else { Ok(()) }
+    }
+
+    pub(super) async fn commit(mut self) -> sqlx::Result<()> {
+        if self.armed.take().is_some() && DB::DIALECT == Dialect::MySql {
+            run(self.tx(), MYSQL_COMMIT).await?;
+            // sqlx now rolls back nothing, on its way to the pool.
+            drop(ScopeGuard::into_inner(self.tx));
+            return Ok(());
+        }
+        ScopeGuard::into_inner(self.tx).commit().await
+    }
+}
+
+/// The connection goes back to the pool only afterwards.
+fn restore_autocommit<DB: Database>(mut tx: Tx<DB>) {
+    let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+    runtime.spawn(async move {
+        // The first try may only get the error of a statement that was dropped. If the second fails too, the connection
+        // is broken, and the pool closes it.
+        if run(&mut tx, MYSQL_ROLL_BACK).await.is_err() {
+            _ = run(&mut tx, MYSQL_ROLL_BACK).await;
+        }
+    });
+}
+
+async fn run<DB: Database>(tx: &mut Tx<DB>, script: &'static str) -> sqlx::Result<()> {
+    DB::run_script(tx, script.into_sql_str()).await
+}
