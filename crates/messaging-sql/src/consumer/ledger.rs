@@ -1,6 +1,6 @@
 //! What one consumer has out, and what its verdicts make of the rows. No I/O and no clock.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use messaging_core::{Bytes, Envelope};
 use messaging_ports::{Body, History, Outcome, Unreadable, Verdict};
@@ -53,6 +53,14 @@ impl Ledger {
 
     pub(super) fn tokens(&self) -> impl Iterator<Item = i64> {
         self.loans.values().map(|loan| loan.span.token)
+    }
+
+    /// Whether the segments that its messages keep in memory are larger than `bytes`.
+    pub(super) fn pins_more_than(&self, bytes: usize) -> bool {
+        let bodies = self.loans.values().map(|loan| (loan.body.as_ptr(), loan.body.len()));
+        // The parts of a divided row share a body, so the quick sum may be too high.
+        bodies.clone().map(|(_, size)| size).sum::<usize>() > bytes
+            && bodies.collect::<HashMap<_, _>>().values().sum::<usize>() > bytes
     }
 
     pub(super) fn forget_all(&mut self) {

@@ -17,6 +17,11 @@ use crate::tables::settle::Settlement;
 /// The table and the ledger differ whenever a call is under way, so only a lasting difference counts.
 const LASTING_DIFFERENCE: Duration = Duration::from_secs(1);
 
+/// One message that is out keeps its whole segment in memory, which the runtime cannot count. So claims pause while
+/// such segments exceed this many bytes, or this many of the largest budget if that is more.
+const PINNED_BYTES: usize = 32 << 20;
+const PINNED_BUDGETS: usize = 4;
+
 /// What a poll learned about a consumer.
 #[derive(Debug)]
 pub(crate) struct Pulse {
@@ -52,6 +57,9 @@ struct State {
     ignoring_since: Option<Instant>,
     renewed: Instant,
     owed_renewal: bool,
+    most_pinned: usize,
+    /// Whether its last claim took nothing because of `most_pinned`.
+    full: bool,
 }
 
 impl Seat {
@@ -69,6 +77,8 @@ impl Seat {
             ignoring_since: None,
             renewed: Instant::now(),
             owed_renewal: false,
+            most_pinned: PINNED_BYTES,
+            full: false,
         };
         Self { name, verdicts, lease, has_work: watch::Sender::new(true), state: Mutex::new(state) }
     }
@@ -142,6 +152,11 @@ impl Seat {
                 _ => *load = -1,
             }
         }
+        state.most_pinned = state.most_pinned.max(budget.bytes.saturating_mul(PINNED_BUDGETS));
+        state.full = state.ledger.pins_more_than(state.most_pinned);
+        if state.full {
+            loads = [-1; LANES];
+        }
         (state.token, state.in_doubt) = (state.ledger.take_tokens(1 + ROWS_PER_CLAIM), true);
         state.ignoring_since = None;
         (Claim { member, token: state.token, loads, budget }, !state.active)
@@ -178,6 +193,10 @@ impl Seat {
         let mut settlement = Settlement::new(state.member?);
         let before = state.ledger.loads();
         state.ledger.settle(verdicts, &mut settlement);
+        if state.full && !state.ledger.pins_more_than(state.most_pinned) {
+            state.full = false;
+            self.wake();
+        }
         let after = state.ledger.loads();
         let handed_over =
             |lane: usize| before[lane] > 0 && after[lane] == 0 && state.holds[lane].state() != HoldState::Held;
@@ -228,7 +247,7 @@ impl Seat {
             self.wake();
         }
         let loads = state.ledger.loads();
-        let is_open = |lane: usize| loads[lane] == 0 || state.holds[lane].state() == HoldState::Held;
+        let is_open = |lane: usize| !state.full && (loads[lane] == 0 || state.holds[lane].state() == HoldState::Held);
         let has_work = (0..LANES).any(|lane| pulse.ready >> lane & 1 == 1 && pulse.standing.has(lane) && is_open(lane));
         if has_work {
             self.wake();

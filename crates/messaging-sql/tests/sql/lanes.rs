@@ -18,6 +18,7 @@ pub(crate) fn add(tests: &mut Tests) {
         a_lane_moves_only_once_its_messages_are_back,
         a_consumer_that_stops_fetching_gives_up_its_lanes,
         one_segment_is_shared_among_slow_consumers,
+        small_messages_cannot_pin_segments_without_bound,
     );
 }
 
@@ -109,4 +110,26 @@ async fn one_segment_is_shared_among_slow_consumers(place: &Place) -> Outcome {
     }
     assert_eq!(acknowledge(held), Vec::from_iter(0..30));
     Ok(())
+}
+
+async fn small_messages_cannot_pin_segments_without_bound(place: &Place) -> Outcome {
+    const SEGMENTS: usize = 160;
+    let bus = place.start().await?;
+    let queue = join(&bus).await?;
+    let mut large = message(1);
+    large.set_data("application/octet-stream", vec![0; 250 << 10].into())?;
+    for _ in 0..SEGMENTS {
+        send(&bus, &Destination::Topic(topic("orders")), [message(0), large.clone()]).await?;
+    }
+    let mut held = Vec::new();
+    while let Ok([small, large]) = <[_; 2]>::try_from(fetch(&*queue, 2).await?) {
+        held.push(small);
+        large.lease.ack();
+        queue.settle().await?;
+    }
+    assert_eq!(held.len(), (32_usize << 20).div_ceil(250 << 10));
+
+    let rest = 2 * (SEGMENTS - acknowledge(held).len());
+    queue.settle().await?;
+    consume(&*queue, rest).await.map(drop)
 }
