@@ -25,7 +25,7 @@ pub(crate) struct Database {
 }
 
 enum Address {
-    Sqlite(SqliteConnectOptions),
+    Sqlite(Box<SqliteConnectOptions>),
     Postgres(Box<PgConnectOptions>),
     MySql(Box<MySqlConnectOptions>),
 }
@@ -36,7 +36,7 @@ macro_rules! with_pool {
         match &$database.address {
             Address::Sqlite(address) => {
                 probe(sqlite::connect(address, $setup)).await?;
-                let $pool = SqlitePool::connect_lazy_with(address.clone());
+                let $pool = SqlitePool::connect_lazy_with(*address.clone());
                 $body
             }
             Address::Postgres(address) => {
@@ -58,7 +58,7 @@ impl Database {
     pub(crate) fn new(url: &str, options: OutboxOptions) -> Result<Self> {
         let malformed = |_| Stop::Usage("--database is not a valid URL");
         let address = match url.split_once(':') {
-            Some(("sqlite", _)) => Address::Sqlite(sqlite::options(url)?),
+            Some(("sqlite", _)) => Address::Sqlite(Box::new(sqlite::options(url)?)),
             Some(("postgres" | "postgresql", _)) => {
                 // The transport's check refuses a mistyped parameter, such as `sslmod`, which sqlx would pass over.
                 SqlTransport::postgres(url, SqlOptions::default())?;

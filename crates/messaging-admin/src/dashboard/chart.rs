@@ -53,8 +53,8 @@ impl Chart {
 
 /// The next of 10, 20, 50, 100 and so on that is above `value`.
 fn round_up(value: u64) -> u64 {
-    let steps = (1..19).flat_map(|power| [1, 2, 5].map(|step| step * 10_u64.pow(power)));
-    steps.into_iter().find(|step| *step > value).unwrap_or(u64::MAX)
+    let mut steps = (1..19).flat_map(|power| [1, 2, 5].map(|step| step * 10_u64.pow(power)));
+    steps.find(|step| *step > value).unwrap_or(u64::MAX)
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! Counts for the overview. All viewers share one reading, and none is made while nobody looks.
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,6 +23,7 @@ const REST_FACTOR: u32 = 20;
 /// How things stood at one time.
 pub(super) struct Reading {
     pub(super) at: Timestamp,
+    /// The fullest first.
     pub(super) queues: Result<Vec<QueueStatus>>,
     pub(super) outbox: Option<Result<OutboxStatus>>,
     /// Oldest first, and ending with this reading's.
@@ -64,8 +66,11 @@ impl App {
     async fn read(&self, mut latest: MutexGuard<'_, Latest>) -> Arc<Reading> {
         let began = Instant::now();
         let outbox = async { Some(self.parts.outbox.as_ref()?.status().await) };
-        let (queues, outbox) = tokio::join!(self.parts.operator.status(), outbox);
+        let (mut queues, outbox) = tokio::join!(self.parts.operator.status(), outbox);
         let at = Timestamp::now();
+        if let Ok(queues) = &mut queues {
+            queues.sort_by_key(|queue| Reverse((queue.dead, queue.waiting)));
+        }
 
         // What a topic keeps for its first subscriber has no dead letters, whether or not the transport says so.
         let dead = |queue: &QueueStatus| if queue.subscriber.is_some() { queue.dead } else { Some(0) };

@@ -44,12 +44,17 @@ pub(crate) async fn a_message_with_markup_is_found_and_redriven(cli: Cli) -> Res
     browser.sees("Redrove 1 dead letter.").await?;
     shop.handles(&["audit <b>1 attempt 1", "mail <b>1 attempt 1"]).await;
 
+    bury(&cli, "refunds", "shop.bank", "declined", vec![order(3, "paid", "1")]).await?;
     bury(&cli, "refunds", "shop.bank", "a & b = 100% + ?", vec![order(1, "paid", "1"), order(2, "paid", "1")]).await?;
     browser.open(&dashboard.url("/dead"))?;
     browser.press("Purge", "")?;
     browser.sees("Purge 2 dead letters?").await?;
     browser.press("Purge", "")?;
     browser.sees("Purged 2 dead letters.").await?;
+    bury(&cli, "refunds", "shop.bank", "expired", vec![order(4, "paid", "1")]).await?;
+    browser.open(&dashboard.url("/dead?topic=refunds&subscriber=shop.bank"))?;
+    browser.press("Redrive all matches", "")?;
+    browser.sees("Redrove 2 dead letters.").await?;
 
     browser.press("Overview", "")?;
     browser.sees("Live").await?;
@@ -69,7 +74,7 @@ pub(crate) async fn every_page_fits_a_phone_and_a_desktop_in_both_themes(cli: Cl
     let group = "topic=shop.order-placed&subscriber=billing.invoices&cause=failed&detail=tax+service+answered+503";
     let pages = [
         ("overview", "/"),
-        ("groups", "/dead"),
+        ("groups", "/dead?topic=shop.order-placed&subscriber=billing.invoices"),
         ("letters", &format!("/dead/letters?{group}")),
         ("letter", "/dead/letter?handle=1"),
         ("purge", &format!("/dead/purge?{group}")),

@@ -54,6 +54,15 @@ fn main() -> ExitCode {
     ];
 
     let mut tests = Tests::new();
+    // One broker for all, because it is slow to start.
+    tests.add("rabbitmq::every_scenario", &Release::System.need(), async move || {
+        let broker = Release::System.server().await?;
+        let limits = scenarios![commands::what_rabbitmq_cannot_do_is_said];
+        for (number, (name, test)) in on_every_transport.into_iter().chain(limits).enumerate() {
+            test(Cli::at(&format!("{}?prefix=bus{number}.&lanes=1", broker.url()))).await.context(name)?;
+        }
+        anyhow::Ok(())
+    });
     let nothing = Need::nothing();
     for (name, test) in on_every_transport.into_iter().chain(on_sql).chain(on_sqlite) {
         tests.add(format!("sqlite::{name}"), &nothing, async move || test(Cli::on_sqlite()).await);
@@ -64,15 +73,6 @@ fn main() -> ExitCode {
             test(Cli::migrated(database.url())).await
         });
     }
-    // One broker for all, because it is slow to start.
-    tests.add("rabbitmq::every_scenario", &Release::System.need(), async move || {
-        let broker = Release::System.server().await?;
-        let limits = scenarios![commands::what_rabbitmq_cannot_do_is_said];
-        for (number, (name, test)) in on_every_transport.into_iter().chain(limits).enumerate() {
-            test(Cli::at(&format!("{}?prefix=bus{number}.&lanes=1", broker.url()))).await.context(name)?;
-        }
-        anyhow::Ok(())
-    });
     for (name, test) in in_chromium {
         tests.add(name, &rig::Browser::need(), async move || test(Cli::on_sqlite()).await);
     }
