@@ -12,6 +12,7 @@ use crate::stored::Load;
 #[non_exhaustive]
 pub struct InMemoryOptions {
     /// How many messages may wait in one queue; 100,000 by default. A send to a full queue waits for room.
+    /// What handlers publish may fill it to twice this, so that producers cannot lock them out of their own queue.
     ///
     /// A queue's dead letters and the broker's scheduled messages each have a bound of the same size, with the same
     /// effect. A topic without subscribers keeps this many for its first one, and past that drops the oldest.

@@ -170,7 +170,7 @@ impl Route<'_> {
                 receipts.push(Err(self.too_large(envelope)));
                 continue;
             }
-            self.check_room()?;
+            self.check_room(envelope)?;
             match due.and_then(|due| delay(due, now)) {
                 Some(delay) => self.schedule(envelope, later(*clock.get_or_insert_with(Instant::now), delay))?,
                 None => self.deliver(envelope, now),
@@ -180,11 +180,13 @@ impl Route<'_> {
         Ok(())
     }
 
-    fn check_room(&self) -> Result<(), Fault> {
-        let full = self.targets.iter().map(|target| &self.queues[*target]).find(|queue| queue.is_full(self.bound));
+    fn check_room(&self, envelope: &Envelope) -> Result<(), Fault> {
+        // A handler that had to wait for room in the queue that it drains would wait for ever.
+        let bound = if envelope.causation_id().is_some() { self.bound.doubled() } else { self.bound };
+        let full = self.targets.iter().map(|target| &self.queues[*target]).find(|queue| queue.is_full(bound));
         full.map_or(Ok(()), |queue| {
             let remedy =
-                if queue.is_full_of_dead(self.bound) { "redrive or purge its dead letters" } else { "consume faster" };
+                if queue.is_full_of_dead(bound) { "redrive or purge its dead letters" } else { "consume faster" };
             Err(Fault::full(format!("{} is full; {remedy}, or raise `capacity` and `capacity_bytes`", queue.name)))
         })
     }

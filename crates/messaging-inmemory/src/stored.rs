@@ -32,6 +32,10 @@ impl Load {
         self.bytes -= bytes;
     }
 
+    pub(crate) fn doubled(self) -> Self {
+        Self { messages: self.messages.saturating_mul(2), bytes: self.bytes.saturating_mul(2) }
+    }
+
     pub(crate) fn reaches(self, bound: Self) -> bool {
         self.messages >= bound.messages || self.bytes >= bound.bytes
     }

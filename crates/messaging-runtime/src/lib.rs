@@ -59,6 +59,6 @@ pub use host::{
 pub use messaging_core as core;
 pub use messaging_core::{Contract, Envelope, Error, ErrorKind, Failure, Handler, HandlerError, Message, Result};
 pub use messaging_ports::{Attach, ScheduleToken, Start};
-pub use options::{BusOptions, RetryPolicy, RuntimeOptions, SubscriptionOptions};
+pub use options::{BusOptions, RetryOptions, RetryPolicy, RuntimeOptions, SubscriptionOptions};
 pub use scope::Scope;
 pub use subscription::Subscription;

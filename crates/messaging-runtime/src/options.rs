@@ -111,7 +111,7 @@ impl RuntimeOptions {
         let settings = Settings {
             concurrency: configured.concurrency.or(coded.concurrency).unwrap_or(self.concurrency),
             handler_timeout: configured.handler_timeout.or(coded.handler_timeout).unwrap_or(self.handler_timeout),
-            retry: configured.retry.or(coded.retry).unwrap_or(self.retry),
+            retry: configured.retry.over(coded.retry.over(self.retry)),
             prefetch: configured.prefetch.or(coded.prefetch).unwrap_or(self.prefetch),
             prefetch_bytes: self.prefetch_bytes,
             crash_limit: self.crash_limit,
@@ -136,9 +136,40 @@ pub struct SubscriptionOptions {
     #[serde(with = "humantime_serde")]
     pub handler_timeout: Option<Duration>,
     /// What follows a failed attempt.
-    pub retry: Option<RetryPolicy>,
+    pub retry: RetryOptions,
     /// The most messages that each of its queues holds in memory.
     pub prefetch: Option<usize>,
+}
+
+/// One subscription's departures from the [`RetryPolicy`] that it would otherwise have.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct RetryOptions {
+    /// Attempts, counting the first.
+    pub attempts: Option<u32>,
+    /// The wait after the first failure.
+    #[serde(with = "humantime_serde")]
+    pub delay: Option<Duration>,
+    /// The longest wait.
+    #[serde(with = "humantime_serde")]
+    pub max_delay: Option<Duration>,
+}
+
+impl RetryOptions {
+    fn over(self, policy: RetryPolicy) -> RetryPolicy {
+        RetryPolicy {
+            attempts: self.attempts.unwrap_or(policy.attempts),
+            delay: self.delay.unwrap_or(policy.delay),
+            max_delay: self.max_delay.unwrap_or(policy.max_delay),
+        }
+    }
+}
+
+impl From<RetryPolicy> for RetryOptions {
+    fn from(RetryPolicy { attempts, delay, max_delay }: RetryPolicy) -> Self {
+        Self { attempts: Some(attempts), delay: Some(delay), max_delay: Some(max_delay) }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -98,23 +98,21 @@ impl Scope {
     }
 
     pub(crate) fn fill(&self, envelope: &mut Envelope) -> Result<()> {
-        if self.delivery.is_none() && self.own.is_none() {
-            return Ok(());
+        if let Some(own) = &self.own {
+            type Get = fn(&Envelope) -> Option<&str>;
+            type Set = fn(&mut Envelope, &str) -> Result<()>;
+            let mut fill = |value: &Option<String>, get: Get, set: Set| match value {
+                Some(value) if get(envelope).is_none() => set(envelope, value),
+                _ => Ok(()),
+            };
+            fill(&own.tenant, Envelope::tenant, Envelope::set_tenant)?;
+            fill(&own.principal, Envelope::principal, Envelope::set_principal)?;
+            fill(&own.correlation_id, Envelope::correlation_id, Envelope::set_correlation_id)?;
+            fill(&own.locale, Envelope::locale, Envelope::set_locale)?;
+            // W3C has receivers discard malformed telemetry rather than fail the work.
+            _ = fill(&own.baggage, Envelope::baggage, Envelope::set_baggage);
         }
-        type Get = fn(&Envelope) -> Option<&str>;
-        type Set = fn(&mut Envelope, &str) -> Result<()>;
-        let mut fill = |value: Option<&str>, get: Get, set: Set| match value {
-            Some(value) if get(envelope).is_none() => set(envelope, value),
-            _ => Ok(()),
-        };
-        fill(self.tenant(), Envelope::tenant, Envelope::set_tenant)?;
-        fill(self.principal(), Envelope::principal, Envelope::set_principal)?;
-        fill(self.correlation_id(), Envelope::correlation_id, Envelope::set_correlation_id)?;
-        fill(self.locale(), Envelope::locale, Envelope::set_locale)?;
-        fill(self.delivery().map(|cause| cause.envelope().id()), Envelope::causation_id, Envelope::set_causation_id)?;
-        // W3C has receivers discard malformed telemetry rather than fail the work.
-        _ = fill(self.baggage(), Envelope::baggage, Envelope::set_baggage);
-        Ok(())
+        self.delivery().map_or(Ok(()), |cause| envelope.follow(cause.envelope()))
     }
 
     /// Passes the trace context on, as a pair: one trace's state means nothing to another.

@@ -107,7 +107,7 @@ impl<S: Send + Sync + 'static> Subscription<S> {
 
     /// Sets what follows a failed attempt.
     pub fn retry(mut self, policy: RetryPolicy) -> Self {
-        self.shape.options.retry = Some(policy);
+        self.shape.options.retry = policy.into();
         self
     }
 

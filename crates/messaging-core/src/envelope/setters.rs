@@ -41,6 +41,18 @@ impl Envelope {
         set_locale: Locale,
     }
 
+    /// Makes this a consequence of `cause`. Where it has none of its own, it gets that one's id as its causation id, and
+    /// its tenant, principal, correlation id, locale and baggage. They are passed on as they were accepted.
+    pub fn follow(&mut self, cause: &Self) -> Result<()> {
+        let kept = [Slot::Tenant, Slot::Principal, Slot::CorrelationId, Slot::Locale, Slot::Baggage];
+        for (from, to) in kept.map(|slot| (slot, slot)).into_iter().chain([(Slot::Id, Slot::CausationId)]) {
+            if let (Some(text), None) = (cause.0.get(from), self.0.get(to)) {
+                self.contents_mut().set(to, Value::string(text))?;
+            }
+        }
+        Ok(())
+    }
+
     /// Replaces the source.
     pub fn set_source(&mut self, source: &Source) -> Result<()> {
         self.contents_mut().set(Slot::Source, Value::string(source.as_str()))

@@ -99,7 +99,7 @@ impl Bus {
     /// If a type is not registered, none is sent. After another error some may have been; an outbox avoids that.
     pub async fn dispatch(&self, events: &mut DomainEvents) -> Result<()> {
         let prepared = extend::prepare_events(self, events)?;
-        self.store_in_order(prepared, Some(self.options().publish_timeout)).await?;
+        self.store_in_order(prepared, Some(self.options().publish_timeout)).await.map_err(|(error, _)| error)?;
         events.clear();
         Ok(())
     }

@@ -138,7 +138,7 @@ impl Local<Outlet> {
             waiting.calls.push_back(call);
             if let Some(write) = self.next_write(&mut waiting) {
                 drop(waiting);
-                self.writers.spawn(self.clone().keep_writing(write));
+                self.spawn_writer(write);
             }
             return Submitted::Pending(written);
         }
@@ -153,7 +153,7 @@ impl Local<Outlet> {
             let _waiting = self.waiting.lock();
             self.writes.fetch_add(1, Ordering::Release);
         }
-        self.writers.spawn(self.clone().keep_writing((sending, vec![(count, answer)])));
+        self.spawn_writer((sending, vec![(count, answer)]));
         Submitted::Pending(written)
     }
 
@@ -205,7 +205,19 @@ impl Local<Outlet> {
         Some((self.clone().send(messages), callers))
     }
 
-    async fn keep_writing(self, first: Write) {
+    fn spawn_writer(&self, first: Write) {
+        self.writers.spawn(Writer { outlet: self.clone(), counted: true }.keep_writing(first));
+    }
+}
+
+/// One of an outlet's writes in flight, and those that follow it.
+struct Writer {
+    outlet: Local<Outlet>,
+    counted: bool,
+}
+
+impl Writer {
+    async fn keep_writing(mut self, first: Write) {
         let mut next = Some(first);
         while let Some((sending, callers)) = next {
             let (messages, receipts) = sending.await;
@@ -215,9 +227,22 @@ impl Local<Outlet> {
             }
             // Those just answered often have more at once, and then join the next write instead of the one after.
             tokio::task::yield_now().await;
-            let mut waiting = self.waiting.lock();
-            self.writes.fetch_sub(1, Ordering::Release);
-            next = self.next_write(&mut waiting);
+            let mut waiting = self.outlet.waiting.lock();
+            self.outlet.writes.fetch_sub(1, Ordering::Release);
+            next = self.outlet.next_write(&mut waiting);
+            self.counted = next.is_some();
+        }
+    }
+}
+
+impl Drop for Writer {
+    /// The bus may outlive the async runtime that this task was on.
+    fn drop(&mut self) {
+        if self.counted {
+            let mut waiting = self.outlet.waiting.lock();
+            if self.outlet.writes.fetch_sub(1, Ordering::Release) == 1 {
+                *waiting = Waiting::default();
+            }
         }
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use futures::future::BoxFuture;
 use messaging_core::{
-    Address, Contract, Destination, Envelope, Error, ErrorKind, Message, Result, Serialization, Subscriber,
+    Address, Contract, Destination, Envelope, Error, ErrorKind, Failure, Message, Result, Serialization, Subscriber,
 };
 use messaging_ports::{DeadReason, Queue, QueueSpec};
 use parking_lot::Mutex;
@@ -77,9 +77,18 @@ impl<'a, R: Message> IntoFuture for Publish<'a, Asking<R>> {
         Box::pin(async move {
             let (reply_type, draft) = (bus.registry().get::<R>()?, draft?);
             let to = draft.to.clone();
-            let reply = tokio::time::timeout(timeout, bus.ask(draft)).await.map_err(|_| {
+            let mut sent = false;
+            let asked = tokio::time::timeout(timeout, bus.ask(draft, &mut sent)).await;
+            let reply = asked.map_err(|_| {
                 let advice = "check that the responder and the transport are running, or allow more time";
-                Error::new(ErrorKind::RequestTimeout, format!("no reply from {to} within {timeout:?}; {advice}"))
+                let error =
+                    Error::new(ErrorKind::RequestTimeout, format!("no reply from {to} within {timeout:?}; {advice}"));
+                // A handler that passes this on spends no attempt on the outage.
+                if sent {
+                    error
+                } else {
+                    error.with_source(Failure::unavailable("the transport did not take the request"))
+                }
             })??;
             if reply.ty() == FAULT_TYPE {
                 let Refusal { subscriber, message } = bus.registry().get::<Refusal>()?.decode(&reply)?;
@@ -92,7 +101,7 @@ impl<'a, R: Message> IntoFuture for Publish<'a, Asking<R>> {
 }
 
 impl Bus {
-    async fn ask(&self, mut draft: Prepared) -> Result<Envelope> {
+    async fn ask(&self, mut draft: Prepared, sent: &mut bool) -> Result<Envelope> {
         let envelope = &mut draft.message.envelope;
         let address = Address::for_reply(self.transport().scheme(), self.instance().clone())?;
         if envelope.reply_to().is_some_and(|other| other != address) {
@@ -107,6 +116,7 @@ impl Bus {
         let exchange = async {
             replies.driver.until_open().await?;
             self.store_one(prepared, None).await?;
+            *sent = true;
             Ok::<_, Error>(reply.await.ok())
         };
         let closed = || Error::new(ErrorKind::Stopped, "the bus is closed, so no reply can arrive");
@@ -119,7 +129,7 @@ impl Bus {
         let refusal = Refusal { subscriber: subscriber.to_string(), message: reason.detail().to_owned() };
         let sent = async {
             let mut draft = Publish::reply(self, to, &refusal).draft?;
-            draft.message.envelope.set_causation_id(request.id())?;
+            draft.message.envelope.follow(request)?;
             self.store_one(self.prepare(draft, &Scope::new())?, Some(self.options().publish_timeout)).await
         };
         if let Err(error) = sent.await {

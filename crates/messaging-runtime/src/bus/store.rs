@@ -3,7 +3,7 @@
 use std::slice;
 use std::time::Duration;
 
-use messaging_core::{Destination, Error, ErrorKind, Result};
+use messaging_core::{Destination, Error, ErrorKind, Failure, HandlerError, Result};
 use messaging_ports::{Capability, Fault, FaultKind, Outgoing};
 use tokio::time::{Instant, sleep, timeout_at};
 use tracing::Instrument;
@@ -91,17 +91,25 @@ impl Bus {
         vec![result; batch.len()]
     }
 
-    /// Stores messages for any destinations, and stops at the first batch with a failure.
-    pub(super) async fn store_in_order(&self, messages: Vec<Prepared>, patience: Option<Duration>) -> Result<()> {
-        messages.iter().try_for_each(|one| self.check_due(&one.to, &one.message))?;
+    /// Stores messages for any destinations, and stops at the first batch with a failure. The error comes with whether
+    /// any message was stored.
+    pub(super) async fn store_in_order(
+        &self,
+        messages: Vec<Prepared>,
+        patience: Option<Duration>,
+    ) -> Result<(), (Error, bool)> {
+        messages.iter().try_for_each(|one| self.check_due(&one.to, &one.message)).map_err(|error| (error, false))?;
+        let mut some_stored = false;
         for (to, batch) in into_batches(messages) {
-            self.store_batch(&self.0.outlets.get(&to), batch, patience).await.into_iter().collect::<Result<()>>()?;
+            let results = self.store_batch(&self.0.outlets.get(&to), batch, patience).await;
+            some_stored |= results.iter().any(Result::is_ok);
+            results.into_iter().collect::<Result<()>>().map_err(|error| (error, some_stored))?;
         }
         Ok(())
     }
 
     /// Stores a handler's buffer, for as long as it takes.
-    pub(crate) async fn store_outgoing(&self, mut messages: Vec<Prepared>) -> Result<()> {
+    pub(crate) async fn store_outgoing(&self, mut messages: Vec<Prepared>) -> Result<(), HandlerError> {
         // A send is what may be refused, so it goes before anything else is out, unless it has an order to keep.
         let published: foldhash::HashSet<_> = messages
             .iter()
@@ -112,7 +120,13 @@ impl Bus {
             Destination::Reply(_) => 2,
             _ => 1,
         });
-        self.store_in_order(messages, None).await
+        self.store_in_order(messages, None).await.map_err(|(error, some_stored)| {
+            if !some_stored || is_outage(&error) {
+                return error.into();
+            }
+            // Each retry would send the first part again under new ids, which no inbox could tell from new messages.
+            Failure::permanent(error.context("only a part of what the handler published was sent")).into()
+        })
     }
 
     fn check_due(&self, to: &Destination, message: &Outgoing) -> Result<()> {

@@ -45,6 +45,8 @@ pub(crate) struct Job {
     session: u32,
     pub(crate) conflicts: u32,
     probe: bool,
+    /// Its last attempt said that something is unavailable.
+    stalled: bool,
 }
 
 impl Job {
@@ -69,6 +71,8 @@ pub(crate) struct Window {
     keys: HashMap<u64, VecDeque<Job>>,
     delayed: BTreeMap<(Instant, u64), Job>,
     delays: u64,
+    /// How many of `ready` are stalled. They leave room for fresh messages, which may well get through.
+    stalled: usize,
     running: usize,
     held: usize,
     bytes: usize,
@@ -93,6 +97,7 @@ impl Window {
             keys: HashMap::default(),
             delayed: BTreeMap::new(),
             delays: 0,
+            stalled: 0,
             running: 0,
             held: 0,
             bytes: 0,
@@ -144,7 +149,17 @@ impl Window {
         for Delivery { body, lease } in deliveries {
             let key = body.envelope().and_then(|envelope| envelope.key()).map(|key| self.keys.hasher().hash_one(key));
             let size = body.size();
-            let job = Job { body, lease, waited: false, key, size, session: self.session, conflicts: 0, probe: false };
+            let job = Job {
+                body,
+                lease,
+                waited: false,
+                key,
+                size,
+                session: self.session,
+                conflicts: 0,
+                probe: false,
+                stalled: false,
+            };
             self.held += 1;
             self.bytes += size;
             match key.map(|key| self.keys.entry(key)) {
@@ -170,6 +185,7 @@ impl Window {
     pub(crate) fn take(&mut self, now: Instant) -> Option<Job> {
         while self.has_work(now) {
             let mut job = self.ready.pop_front()?;
+            self.stalled -= usize::from(mem::take(&mut job.stalled));
             if !self.owns(&job) {
                 self.retire(job).release();
                 continue;
@@ -208,7 +224,10 @@ impl Window {
                 self.delay(job, now + delay);
             }
             // To the back, so that one message that always says so cannot hold up the rest.
-            Decision::Unavailable => self.ready.push_back(Job { waited: true, ..job }),
+            Decision::Unavailable => {
+                self.stalled += 1;
+                self.ready.push_back(Job { waited: true, stalled: true, ..job });
+            }
             Decision::Postponed => self.ready.push_front(job),
         }
     }
@@ -255,7 +274,7 @@ impl Window {
     }
 
     fn load(&self) -> Load {
-        Load { runnable: self.ready.len() + self.running, held: self.held, bytes: self.bytes }
+        Load { runnable: self.ready.len() - self.stalled + self.running, held: self.held, bytes: self.bytes }
     }
 
     fn is_live(&self, now: Instant) -> bool {
@@ -323,6 +342,7 @@ impl Window {
         while let Some(job) = self.ready.pop_front() {
             if self.owns(&job) { kept.push_back(job) } else { self.retire(job).release() }
         }
+        self.stalled = kept.iter().filter(|job| job.stalled).count();
         self.ready = kept;
     }
 }

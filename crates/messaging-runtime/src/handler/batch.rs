@@ -18,7 +18,7 @@ use crate::{Context, Delivery, Scope};
 
 /// Makes a handler that takes up to `size` messages in one call, and waits up to `wait` for that many.
 ///
-/// A batch holds at most one message of each key. If a call fails as a whole, each message is tried again alone with no
+/// A batch holds at most one message of each key. If a call fails as a whole and names no delay, each message is tried again alone with no
 /// attempt spent, so that one cannot take the others along to the dead letters. Retries run alone too. The subscription's concurrency counts calls. Each message has its own
 /// context, and what is published through that follows that message's result.
 ///

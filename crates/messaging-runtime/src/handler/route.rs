@@ -4,6 +4,7 @@ use std::any::Any;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -36,6 +37,7 @@ pub(crate) struct Plan {
     pub(crate) middleware: Vec<Arc<dyn Erased>>,
     pub(crate) publish_middleware: Vec<Box<dyn PublishMiddleware>>,
     pub(crate) ignore_other_types: bool,
+    pub(crate) paused: AtomicBool,
     /// Holds handlers to the concurrency where the number of workers does not: with several topics, or batches.
     pub(crate) calls: Option<Arc<Semaphore>>,
 }
@@ -101,7 +103,7 @@ impl Route {
             let advice = "add a handler, or have the subscription ignore other types";
             return dead(Cause::UnknownType, &format!("no handler takes type `{}`: {advice}", envelope.ty()));
         }
-        if envelope.expiry().is_some_and(|expiry| expiry <= plan.bus.now()) {
+        if plan.has_expired(envelope) {
             return dead(Cause::Expired, "it was not handled before its expiry time");
         }
         // The count includes the crash that is written down ahead of this very attempt.
@@ -172,19 +174,31 @@ impl Plan {
         self.handlers.iter().any(|handler| handler.takes(envelope.ty()))
     }
 
+    fn has_expired(&self, envelope: &Envelope) -> bool {
+        envelope.expiry().is_some_and(|expiry| expiry <= self.bus.now())
+    }
+
     pub(crate) async fn call_handlers(&self, delivery: &Arc<Delivery>) -> Result<(), HandlerError> {
+        let mut begun = false;
         for handler in &self.handlers {
             if self.handlers.len() > 1 && !handler.takes(delivery.envelope().ty()) {
                 continue;
+            }
+            let _call = match &self.calls {
+                Some(calls) if handler.batch_size.is_none() => {
+                    Some(self.stopping.run_until_cancelled(calls.acquire()).await.ok_or_else(stopped)?)
+                }
+                _ => None,
+            };
+            // Middleware or the wait for a turn may have taken long. The driver looks at such a message again.
+            let late = || self.paused.load(Ordering::Relaxed) || self.has_expired(delivery.envelope());
+            if !std::mem::replace(&mut begun, true) && late() {
+                return Err(Failure::conflict("the message was paused or expired while it waited").into());
             }
             if handler.batch_size.is_some() {
                 (handler.call)(delivery).await?;
                 continue;
             }
-            let _call = match &self.calls {
-                Some(calls) => Some(self.stopping.run_until_cancelled(calls.acquire()).await.ok_or_else(stopped)?),
-                None => None,
-            };
             within(self.settings.handler_timeout, (handler.call)(delivery), || delivery.cancellation().cancel())
                 .await?;
         }

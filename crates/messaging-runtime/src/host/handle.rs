@@ -1,5 +1,6 @@
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use messaging_core::{Error, ErrorKind, Identity, Result, Subscriber, Topic};
 
@@ -54,7 +55,10 @@ impl RuntimeHandle {
             let known: Vec<_> = self.subscriptions().map(|info| info.subscriber.subscription()).collect();
             Error::new(ErrorKind::InvalidName, format!("no subscription is named {name:?}; there are {known:?}"))
         })?;
-        hosted.drivers.iter().for_each(|driver| driver.set_paused(paused));
+        for driver in &hosted.drivers {
+            driver.consumer.get().plan.paused.store(paused, Ordering::Relaxed);
+            driver.set_paused(paused);
+        }
         Ok(())
     }
 }

@@ -75,6 +75,7 @@ impl Planner<'_> {
             middleware: self.middleware.iter().cloned().chain(shape.middleware).collect(),
             publish_middleware: shape.publish_middleware,
             ignore_other_types: shape.ignore_other_types,
+            paused: false.into(),
             calls: (topics.len() > 1 || batch_size.is_some()).then_some(calls),
         });
         let drivers = topics.into_iter().zip(specs).map(|(topic, spec)| {

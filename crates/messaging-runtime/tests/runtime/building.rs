@@ -92,3 +92,14 @@ async fn a_renamed_type_reads_its_old_messages_on_their_old_topic() {
     kit.idle().await.unwrap();
     assert_eq!(kit.handled().of::<New>().unwrap().iter().map(|new| new.0).sum::<u32>(), 3);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_configured_retry_setting_keeps_the_others() {
+    let options = r#"{ "retry": { "delay": "1m" }, "subscriptions": { "jobs": { "retry": { "attempts": 2 } } } }"#;
+    let fail = async |_: Job| -> Handled { Err("no".into()) };
+    let kit = kit(|host| host.options(serde_json::from_str(options).unwrap()).subscribe("jobs", fail)).await;
+    let started = tokio::time::Instant::now();
+    kit.bus().publish(&Job(1)).await.unwrap();
+    kit.idle().await.unwrap();
+    assert_eq!((kit.retried().len(), started.elapsed().as_secs() / 60), (1, 1));
+}

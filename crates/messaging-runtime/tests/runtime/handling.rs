@@ -241,3 +241,17 @@ async fn a_slow_message_among_quick_ones_holds_up_none_of_them() {
     kit.bus().publish_many(&(0..5000).map(Job).collect::<Vec<_>>()).await;
     assert_eq!((seen.at_least(4990).await.len(), started.elapsed().as_secs()), (4990, 0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_buffer_that_was_sent_in_part_is_not_sent_again() {
+    let handler = async |_: Job, cx: Context| -> Handled {
+        cx.publish(&Note(1))?;
+        cx.send("nobody.home", &Note(2))?;
+        Ok(())
+    };
+    let kit = kit(|host| host.subscribe("sender", handler)).await;
+    kit.bus().publish(&Job(1)).await.unwrap();
+    kit.idle().await.unwrap();
+    assert!(kit.dead_lettered()[0].reason.as_ref().unwrap().detail().contains("only a part"));
+    assert_eq!(kit.published().of::<Note>().unwrap(), [Note(1)]);
+}

@@ -122,3 +122,21 @@ async fn an_open_circuit_pauses_its_own_subscription_instead_of_spending_attempt
     assert_eq!((kit.handled().len(), kit.retried().len(), kit.dead_lettered().len()), (200, 2, 0));
     assert!(calls.all().len() <= 100 + 3 + 60);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_message_that_waited_for_the_rate_limit_heeds_a_pause_and_its_expiry() {
+    let mut kit = TestKit::new("shop").await.unwrap();
+    let host = Runtime::builder(kit.bus()).middleware(RateLimit::new(NonZeroU32::MIN, secs(60)));
+    let runtime = kit.start(host.subscribe("jobs", accept::<Job>)).await.unwrap();
+    for number in 0..2 {
+        kit.bus().publish(&Job(number)).expires_after(secs(30)).await.unwrap();
+    }
+    kit.idle().await.unwrap();
+    assert_eq!((kit.handled().len(), kit.dead_lettered().len()), (1, 1));
+
+    kit.bus().publish_many(&vec![Job(2); 5]).await;
+    tokio::time::sleep(secs(1)).await;
+    runtime.pause("jobs").unwrap();
+    tokio::time::sleep(secs(600)).await;
+    assert_eq!(kit.handled().len(), 1);
+}

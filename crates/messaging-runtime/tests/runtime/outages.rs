@@ -2,7 +2,9 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use messaging_inmemory::InMemory;
-use messaging_runtime::{Bus, Context, ErrorKind, Failure, Runtime, Status, Task, TaskContext};
+use messaging_runtime::{
+    Bus, Context, ErrorKind, Failure, HandlerError, Runtime, Status, Subscription, Task, TaskContext,
+};
 use tokio::time::{Instant, sleep};
 
 use crate::faulty::Faulty;
@@ -38,13 +40,14 @@ async fn a_downstream_outage_of_forty_minutes_leaves_no_dead_letters_and_keeps_o
 }
 
 #[tokio::test(start_paused = true)]
-async fn one_message_that_is_always_unavailable_does_not_block_the_rest() {
+async fn messages_that_are_always_unavailable_do_not_block_the_rest() {
     let seen = Seen::new();
     let handler = async |job: Job, cx: Context<Seen<Job>>| -> Handled {
         if job.0 == 0 { Err(Failure::unavailable("this tenant is down").into()) } else { note(job, cx).await }
     };
-    let kit = kit(|host| host.state(seen.clone()).subscribe("jobs", handler)).await;
-    kit.bus().publish(&Job(0)).await.unwrap();
+    let one_at_a_time = Subscription::new("jobs").on(handler).concurrency(1);
+    let kit = kit(|host| host.state(seen.clone()).subscription(one_at_a_time)).await;
+    kit.bus().publish_many(&vec![Job(0); 3]).await;
     sleep(secs(60)).await;
     kit.bus().publish_many(&vec![Job(1); 100]).await;
     assert_eq!(seen.at_least(100).await.len(), 100);
@@ -97,7 +100,9 @@ async fn requests_time_out_while_the_transport_is_away_and_work_once_it_is_back(
 
     faulty.switches().away = true;
     let started = Instant::now();
-    assert_eq!(bus.request(&Double(2)).timeout(secs(2)).await.unwrap_err().kind(), ErrorKind::RequestTimeout);
+    let error = bus.request(&Double(2)).timeout(secs(2)).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::RequestTimeout);
+    assert_eq!(HandlerError::from(error).kind(), messaging_runtime::core::FailureKind::Unavailable);
     assert_eq!(started.elapsed().as_secs(), 2);
     faulty.switches().generation += 1;
     faulty.switches().away = false;

@@ -199,3 +199,26 @@ async fn close_finishes_writes_and_then_refuses_work() {
     assert_eq!(closing.request(&Double(2)).await.unwrap_err().kind(), ErrorKind::Stopped);
     assert_eq!(stored(&bus(broker).await).await, [1]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_handler_can_publish_to_its_own_queue_while_a_producer_keeps_it_full() {
+    let mut options = InMemoryOptions::default();
+    options.capacity = 50;
+    let (bus, seen) = (bus(InMemory::with_options(options)).await, Seen::new());
+    let handler = async |job: Job, cx: messaging_runtime::Context<Seen<Job>>| -> Handled {
+        if job.0 == 0 { Ok(cx.publish(&Job(1)).map(drop)?) } else { note(job, cx).await }
+    };
+    let _running = Running::start(Runtime::builder(&bus).state(seen.clone()).subscribe("jobs", handler)).await;
+    assert!(bus.publish_many(&vec![Job(0); 200]).await.iter().all(Result::is_ok));
+    assert_eq!(seen.at_least(200).await.len(), 200);
+}
+
+#[test]
+fn a_bus_outlives_the_async_runtimes_that_it_is_used_on() {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    let (faulty, bus) = runtime().block_on(faulty_bus());
+    faulty.switches().send_times = vec![secs(1); 3];
+    for number in 0..3 {
+        runtime().block_on(bus.publish(&Job(number)).into_future()).unwrap();
+    }
+}

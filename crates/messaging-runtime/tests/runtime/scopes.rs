@@ -45,3 +45,14 @@ async fn a_handler_can_narrow_its_scope() {
     let note = &kit.published()[1].envelope;
     assert_eq!((note.tenant(), note.locale()), (Some("other"), Some("de")));
 }
+
+#[tokio::test(start_paused = true)]
+async fn values_that_were_only_tolerated_are_passed_on() {
+    let handler = async |_: Envelope, cx: Context| cx.publish(&Note(1)).map(drop);
+    let kit = kit(|host| host.subscription(Subscription::new("raw").on(handler).topic("foreign"))).await;
+    let event = br#"{"specversion": "1.0", "id": "1", "source": "/other", "type": "t", "tenant": "a\tb"}"#;
+    let event = messaging_runtime::core::json::from_slice(event).unwrap();
+    kit.bus().publish_raw(&topic("foreign"), event).await.unwrap();
+    kit.idle().await.unwrap();
+    assert_eq!(kit.published()[1].envelope.tenant(), Some("a\tb"));
+}
