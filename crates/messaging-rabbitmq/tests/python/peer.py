@@ -8,7 +8,7 @@ import json
 import sys
 from datetime import UTC, datetime
 
-import pika  # type: ignore[import-untyped]
+import pika
 from cloudevents.core.bindings.rabbitmq import RabbitMQMessage, from_rabbitmq, to_binary, to_structured
 from cloudevents.core.formats.json import JSONFormat
 from cloudevents.core.v1.event import CloudEvent
@@ -40,6 +40,7 @@ def consume(url: str, queue: str, count: int) -> None:
     with pika.BlockingConnection(pika.URLParameters(url)) as connection:
         deliveries = connection.channel().consume(queue, auto_ack=True)
         for _, (_, properties, body) in zip(range(count), deliveries, strict=False):
+            assert properties is not None and body is not None and isinstance(properties.content_type, str)
             message = RabbitMQMessage(properties.headers or {}, properties.content_type, body)
             event = from_rabbitmq(message, JSONFormat())
             seen = {**event.get_attributes(), "data": event.get_data(), "label": properties.content_type}
