@@ -1,10 +1,10 @@
 //! `Outbound::send`.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use lapin::types::ShortString;
 use messaging_core::{Destination, Envelope, ErrorKind};
-use messaging_ports::{Fault, Outgoing, Receipt};
+use messaging_ports::{Fault, FaultKind, Outgoing, Receipt};
 
 use crate::layout::{in_lane, lane_of, short, topic_key};
 use crate::publish::Answer;
@@ -24,16 +24,15 @@ impl Session {
     pub(crate) async fn send(&self, to: &Destination, batch: &[Outgoing]) -> Vec<Receipt> {
         let route = match self.route(to).await {
             Ok(route) => route,
-            Err(fault) => return vec![Err(fault); batch.len()],
+            Err(fault) => return vec![Err(mendable(fault)); batch.len()],
         };
         let mut receipts = vec![Ok(()); batch.len()];
-        let mut halted = HashSet::new();
+        let mut halted: HashMap<&str, Fault> = HashMap::new();
         for mut wave in waves(batch) {
-            for (place, _) in
-                wave.extract_if(.., |(_, message)| message.envelope.key().is_some_and(|k| halted.contains(k)))
-            {
-                receipts[place] = Err(Fault::transient(format!("an earlier message of its key to {to} has failed")));
-            }
+            wave.retain(|(place, message)| {
+                let fault = message.envelope.key().and_then(|key| halted.get(key));
+                fault.inspect(|&fault| receipts[*place] = Err(fault.clone())).is_none()
+            });
             let mut unroutable = self.send_wave(&route, &wave, &mut receipts).await;
             if let (Destination::Topic(topic), false, true) = (to, unroutable.is_empty(), self.options().declare) {
                 // Its last subscriber has gone, or somebody deleted a part of the topic.
@@ -45,8 +44,15 @@ impl Session {
             for (place, _) in unroutable {
                 receipts[place] = unrouted(to);
             }
-            let failed = wave.iter().filter(|(place, _)| receipts[*place].as_ref().is_err_and(|f| !f.is_permanent()));
-            halted.extend(failed.filter_map(|(_, message)| message.envelope.key()));
+            for (place, message) in wave {
+                let (Some(key), Err(fault)) = (message.envelope.key(), &receipts[place]) else { continue };
+                // A queue that is made between two waves must not get only the later messages of a key.
+                if fault.error().kind() == ErrorKind::NoSuchQueue {
+                    halted.insert(key, fault.clone());
+                } else if !fault.is_permanent() {
+                    halted.insert(key, Fault::transient(format!("an earlier message of its key to {to} has failed")));
+                }
+            }
         }
         receipts
     }
@@ -98,7 +104,7 @@ impl Session {
                     }
                 }
             }
-            Err(fault) => sent.into_iter().for_each(|(place, _)| receipts[place] = Err(fault.clone())),
+            Err(fault) => sent.into_iter().for_each(|(place, _)| receipts[place] = Err(mendable(fault.clone()))),
         }
         unroutable
     }
@@ -122,6 +128,14 @@ fn waves(batch: &[Outgoing]) -> Vec<Vec<Placed<'_>>> {
         waves[wave].push((place, message));
     }
     waves
+}
+
+/// A missing permission or exchange is no fault of the message, which can be sent once an operator has mended it.
+fn mendable(fault: Fault) -> Fault {
+    match fault.error().kind() {
+        ErrorKind::Refused | ErrorKind::InvalidConfiguration => Fault::new(FaultKind::Transient, fault.into()),
+        _ => fault,
+    }
 }
 
 fn unrouted(to: &Destination) -> Receipt {

@@ -13,7 +13,7 @@ impl Consumer {
     pub(super) fn has_work(&self, state: &State) -> bool {
         let can_widen = |tap: &Tap| tap.feed.is_full() && tap.feed.window() < state.window.widest();
         state.fetches == 0
-            || state.taps.values().any(|tap| tap.is_lending() && !tap.ready.is_empty())
+            || state.taps.values().any(|tap| tap.is_lending() && !tap.ready.is_empty() || tap.can_move())
             || self.home.as_ref().is_some_and(|home| {
                 untapped(home, state).next().is_some()
                     || adjustable(home) && state.taps.get(&Role::Main).is_some_and(can_widen)
@@ -22,6 +22,7 @@ impl Consumer {
 
     pub(super) async fn fetch_from(&self, state: &mut State, mut budget: Budget) -> Called<Vec<Delivery>> {
         if let Some(home) = &self.home {
+            self.hand_over_recalled(state).await?;
             self.look_after_held(state).await?;
             let missing: Vec<_> = untapped(home, state).collect();
             if !missing.is_empty() {
@@ -97,7 +98,8 @@ async fn adjust_window(state: &mut State, room: Budget, found_nothing: bool) -> 
         return Ok(());
     };
     let (current, widest) = (feed.window(), state.window.widest());
-    let wants_more = ready.is_empty() && (found_nothing || room.messages > current);
+    let outpaced = state.window.for_pace(Instant::now()) > 2 * current;
+    let wants_more = ready.is_empty() && (found_nothing || room.messages > current || outpaced);
     if current > 2 * widest {
         feed.cancel().await?;
     } else if wants_more && current < widest {

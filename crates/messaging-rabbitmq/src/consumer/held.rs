@@ -72,10 +72,19 @@ impl Consumer {
         let depth = tap.feed.depth().await?;
         tap.gather()?;
         *caught_up |= depth.ready == 0 && depth.consumers > 0 && tap.ready.is_empty();
-        if *caught_up && depth.ready == 0 && tap.feed.unacknowledged() == 0 && held.since.elapsed() >= STRAGGLERS {
-            self.session.delete_queue(&held.queue).await.map_err(CallError::new)?;
-            state.taps.remove(&Role::Held);
-            state.inheritance = None;
+        if !*caught_up || depth.ready > 0 || tap.feed.unacknowledged() > 0 {
+            return Ok(());
+        }
+        held.next_look = held.since + STRAGGLERS;
+        if let Some(done) = state.inheritance.take_if(|held| held.next_look <= Instant::now()) {
+            let (session, tap) = (self.session.clone(), state.taps.remove(&Role::Held));
+            // Deleting takes a while on a busy broker. If it fails, the next instance to get the lock tries again.
+            tokio::spawn(async move {
+                if let Err(fault) = session.delete_queue(&done.queue).await {
+                    tracing::warn!(%fault, "an empty queue of held messages is left");
+                }
+                drop((tap, done));
+            });
         }
         Ok(())
     }

@@ -11,11 +11,12 @@ mod window;
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use messaging_core::{ErrorKind, Identity, Topic};
 use messaging_ports::{Budget, Delivery, Fault, Inbound, Queue, QueueSpec, Start, Verdicts, async_trait};
 use tokio::sync::{Mutex, MutexGuard};
-use tokio::time::timeout_at;
+use tokio::time::{sleep, timeout_at};
 
 use self::held::Inheritance;
 use self::state::State;
@@ -24,6 +25,10 @@ use crate::call::{CallError, Called};
 use crate::feed::{Bell, Feed};
 use crate::layout::{Blueprint, Home};
 use crate::session::Session;
+
+/// The broker writes each acknowledgement to the queue's log, and does not answer. This stands in for the answer, so
+/// that verdicts gather meanwhile as they do on other transports.
+const ACKNOWLEDGEMENT_TAKES: Duration = Duration::from_millis(8);
 
 pub(crate) struct Consumer {
     session: Arc<Session>,
@@ -156,7 +161,9 @@ impl Inbound for Consumer {
     }
 
     async fn settle(&self) -> Result<(), Fault> {
-        self.apply(self.verdicts.take()).await
+        self.apply(self.verdicts.take()).await?;
+        sleep(ACKNOWLEDGEMENT_TAKES).await;
+        Ok(())
     }
 
     async fn renew(&self) -> Result<(), Fault> {

@@ -162,9 +162,7 @@ async fn acknowledge(state: &mut State, leases: impl IntoIterator<Item = u64>) -
             state.unwritten.push(Note::gone(&message));
         }
     }
-    if tags.contains_key(&Role::Main) {
-        state.window.acknowledged();
-    }
+    state.window.acknowledged(tags.get(&Role::Main).map_or(0, Vec::len));
     let acks = state.taps.iter_mut().filter_map(|(role, tap)| Some(tap.feed.ack(tags.remove(role)?)));
     try_join_all(acks.collect::<Vec<_>>()).await.map(drop)
 }

@@ -78,8 +78,9 @@ impl Tap {
         self.ready.iter().chain(self.resting.iter().map(|(_, message)| message))
     }
 
-    pub(super) fn has_lent(&self) -> bool {
-        self.feed.unacknowledged() > self.ready.len() + self.resting.len()
+    /// Whether it has been recalled, and nothing of it is lent out any more.
+    pub(super) fn can_move(&self) -> bool {
+        !self.is_lending() && self.feed.unacknowledged() == self.ready.len() + self.resting.len()
     }
 }
 

@@ -93,7 +93,11 @@ impl Consumer {
                 _ => state.roll = None,
             }
         }
-        let recalled: Vec<_> = state.taps.extract_if(.., |_, tap| !tap.is_lending() && !tap.has_lent()).collect();
+        self.hand_over_recalled(state).await
+    }
+
+    pub(super) async fn hand_over_recalled(&self, state: &mut State) -> Called<()> {
+        let recalled: Vec<_> = state.taps.extract_if(.., |_, tap| tap.can_move()).collect();
         if !recalled.is_empty() {
             self.hand_back(recalled, Vec::new()).await?;
             self.bell.ring();

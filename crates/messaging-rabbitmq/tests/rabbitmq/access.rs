@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, ensure};
 use lapin::ExchangeKind;
 use lapin::options::ExchangeDeclareOptions;
-use messaging_core::{ErrorKind, HandlerError, InstanceId};
+use messaging_core::{Destination, Envelope, ErrorKind, HandlerError, InstanceId};
 use messaging_ports::{Fault, Node, Transport};
 use messaging_rabbitmq::RabbitMq;
 use messaging_runtime::{Context, RetryPolicy, Subscription};
@@ -58,6 +58,11 @@ pub(crate) async fn an_operators_topology_is_enough(visit: &Visit) -> Result<()>
     let url = visit.url().replace("guest:guest", "worker:p%40ss%2Fword") + "&declare=false";
     let error = Service::start(&url, retrying()).await.err().context("it started without its queues")?;
     ensure!(error.to_string().contains("has no queue"), "{error}");
+
+    let early = bus(&url).await?;
+    let message = Envelope::new(early.source(), &"com.example.job".parse()?).into();
+    let receipts = early.transport().send(&Destination::Topic("jobs".parse()?), &[message]).await;
+    ensure!(matches!(&receipts[..], [Err(fault)] if !fault.is_permanent()), "{receipts:?}");
 
     let operator = bus(&visit.url()).await?;
     open(&operator).await?.close().await?;
