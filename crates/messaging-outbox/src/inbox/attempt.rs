@@ -1,9 +1,12 @@
 //! The transaction around one call of a transactional handler.
 
+use std::time::Duration;
+
 use messaging_core::{Error, ErrorKind, Failure, FailureKind, HandlerError};
 use messaging_db::{Dialect, ErrorClass};
 use messaging_runtime::{Delivery, extend};
 use tokio::sync::{MutexGuard, SemaphorePermit};
+use tokio::time::timeout;
 
 use super::guard::Guarded;
 use super::{Inbox, Isolation, Tx};
@@ -11,6 +14,9 @@ use crate::Database;
 use crate::database::On;
 use crate::error::{commit_failed, failed};
 use crate::hash::{Mark, mark};
+
+/// A wait for a lock or a connection ends as a conflict after this, before it can run into the handler's time limit.
+const LONGEST_WAIT: Duration = Duration::from_secs(3);
 
 /// Dropping it rolls back.
 pub(super) struct Attempt<'a, DB: Database> {
@@ -32,8 +38,10 @@ impl<'a, DB: Database> Attempt<'a, DB> {
         deliveries: &'a [&'a Delivery],
     ) -> Result<Option<Self>, HandlerError> {
         let shared = &*inbox.outbox.shared;
-        let (slot, turn) = (shared.handlers.acquire().await.ok(), shared.tables.turn_to_write().await);
-        let beginning = |error| failed("begin a transaction", error);
+        let queue = async { (shared.handlers.acquire().await.ok(), shared.tables.turn_to_write().await) };
+        let busy = |_| Failure::conflict("other transactional handlers hold all of the connections that they may");
+        let (slot, turn) = timeout(LONGEST_WAIT, queue).await.map_err(busy)?;
+        let beginning = |error| not_the_messages_fault(failed("begin a transaction", error));
         let tx = begin(inbox).await.map_err(beginning)?;
         let mut guarded = Guarded::new(tx, inbox.tripwire).await.map_err(beginning)?;
         if let Some(hook) = &inbox.on_begin {
@@ -41,7 +49,7 @@ impl<'a, DB: Database> Attempt<'a, DB> {
         }
         let marks: Vec<_> = deliveries.iter().map(|delivery| mark_of(delivery)).collect();
         let session = &mut On::<DB, _>::new(&mut **guarded.tx());
-        let marking = |error| failed("mark a message as handled", error);
+        let marking = |error| not_the_messages_fault(failed("mark a message as handled", error));
         let mut added =
             shared.tables.add_marks(session, &marks, shared.options.inbox_retention).await.map_err(marking)?;
         if added.len() < marks.len() {
@@ -62,7 +70,10 @@ impl<'a, DB: Database> Attempt<'a, DB> {
         let starts = self.deliveries.iter().zip(&self.new).filter_map(|(delivery, start)| Some((delivery, (*start)?)));
         self.outgoing.extend(starts.flat_map(|(delivery, start)| extend::take_outgoing(delivery, start)));
         let any = !self.outgoing.is_empty();
-        shared.store_messages(&mut On::<DB, _>::new(&mut **self.guarded.tx()), self.outgoing).await?;
+        shared
+            .store_messages(&mut On::<DB, _>::new(&mut **self.guarded.tx()), self.outgoing)
+            .await
+            .map_err(not_the_messages_fault)?;
         self.guarded.commit().await.map_err(commit_failed)?;
         if any {
             shared.wake_relay();
@@ -84,6 +95,9 @@ async fn begin<DB: Database>(inbox: &Inbox<DB>) -> sqlx::Result<Tx<DB>> {
     let statement = sqlx::AssertSqlSafe(match (DB::DIALECT, level) {
         // A transaction that reads first could not wait for the write lock later.
         (Dialect::Sqlite, _) => "BEGIN IMMEDIATE".to_owned(),
+        (Dialect::Postgres, level) if inbox.outbox.shared.tables.waits_for_ever => {
+            format!("BEGIN {}; SET LOCAL lock_timeout = {}", level.unwrap_or_default(), LONGEST_WAIT.as_millis())
+        }
         (_, None) => "BEGIN".to_owned(),
         (Dialect::Postgres, Some(level)) => format!("BEGIN {level}"),
         (Dialect::MySql, Some(level)) => format!("SET TRANSACTION {level}; BEGIN"),
@@ -111,9 +125,30 @@ pub(super) fn classed(error: HandlerError) -> HandlerError {
     if error.find::<Failure>().is_some() || !matches!(error.kind(), FailureKind::Retry | FailureKind::Unavailable) {
         return error;
     }
-    match error.find::<sqlx::Error>().map(ErrorClass::of) {
+    match error.find::<sqlx::Error>().filter(|error| !asks_too_much(error)).map(ErrorClass::of) {
         Some(ErrorClass::Conflict) => Failure::conflict(error.into_inner()).into(),
         Some(ErrorClass::Outage | ErrorClass::InDoubt) => Failure::unavailable(error.into_inner()).into(),
         _ => error,
+    }
+}
+
+/// When one of the inbox's own statements fails, as after a changed password or a lost grant, every message would.
+pub(super) fn not_the_messages_fault(error: Error) -> HandlerError {
+    if error.kind() == ErrorKind::Storage { Failure::unavailable(error).into() } else { error.into() }
+}
+
+/// Whether a statement was too large or too slow. That looks like an outage, but one message can cause it every time.
+fn asks_too_much(error: &sqlx::Error) -> bool {
+    match error {
+        sqlx::Error::Protocol(text) => text.contains("too many arguments"),
+        sqlx::Error::Database(error) => {
+            #[cfg(feature = "mysql")]
+            if let Some(error) = error.try_downcast_ref::<sqlx::mysql::MySqlDatabaseError>() {
+                // Sort memory, packet size, and MariaDB's and MySQL's statement timeouts
+                return matches!(error.number(), 1038 | 1153 | 1969 | 3024);
+            }
+            error.code().is_some_and(|state| state == "57014")
+        }
+        _ => false,
     }
 }

@@ -14,9 +14,12 @@ use crate::Database;
 
 /// A savepoint is lost with its transaction.
 const SQLITE_ARM: &str = "SAVEPOINT messaging_inbox";
-const MYSQL_ARM: &str = "SET @messaging_autocommit = @@autocommit; SET autocommit = 0; SAVEPOINT messaging_inbox";
-const MYSQL_COMMIT: &str = "COMMIT; SET autocommit = @messaging_autocommit";
-const MYSQL_ROLL_BACK: &str = "ROLLBACK; SET autocommit = coalesce(@messaging_autocommit, @@autocommit)";
+/// It also bounds the wait for a locked table, which by default is a day or more.
+const MYSQL_ARM: &str = "SET @messaging_autocommit = @@autocommit, @messaging_wait = @@lock_wait_timeout; \
+                         SET autocommit = 0, lock_wait_timeout = 3; SAVEPOINT messaging_inbox";
+const MYSQL_COMMIT: &str = "COMMIT; SET autocommit = @messaging_autocommit; SET lock_wait_timeout = @messaging_wait";
+const MYSQL_ROLL_BACK: &str = "ROLLBACK; SET autocommit = coalesce(@messaging_autocommit, @@autocommit); \
+                               SET lock_wait_timeout = @messaging_wait";
 
 /// A handler's transaction. Dropping it rolls back, and leaves the connection as it was.
 pub(super) struct Guarded<DB: Database> {

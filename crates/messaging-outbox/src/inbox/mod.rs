@@ -15,7 +15,7 @@ use messaging_core::{HandlerError, Message};
 use messaging_runtime::extend::{self, Registration};
 use messaging_runtime::{Context, Delivery, batch};
 
-use self::attempt::{Attempt, classed, mark_of};
+use self::attempt::{Attempt, classed, mark_of, not_the_messages_fault};
 pub use self::handler::{Tx, TxHandler};
 use crate::error::failed;
 use crate::{Database, Outbox};
@@ -106,7 +106,7 @@ impl<DB: Database> Inbox<DB> {
             let work = async move {
                 let (inbox, prepare, handler) = &*parts;
                 let handled = inbox.outbox.shared.tables.has_mark(&mark_of(&context)).await;
-                if handled.map_err(|error| failed("read the inbox", error))? {
+                if handled.map_err(|error| not_the_messages_fault(failed("read the inbox", error)))? {
                     return Ok(());
                 }
                 let start = extend::outgoing_len(&context);

@@ -12,7 +12,7 @@ use super::Relayed;
 use super::clean::{clean, keep_clean};
 use super::signals::Signals;
 use super::store::Store;
-use super::work::Work;
+use super::work::{End, Work};
 use crate::OutboxOptions;
 use crate::error::failed;
 
@@ -21,6 +21,8 @@ const STAND_BY: Duration = Duration::from_millis(200);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LAST_RETRY: Duration = Duration::from_secs(2);
 const LISTEN_AGAIN: Duration = Duration::from_secs(1);
+/// They delete ten times what a pass can relay, and do not keep the lease for long.
+const CLEANINGS_A_PASS: u32 = 20;
 
 pub(super) struct Engine<'a> {
     pub(super) store: &'a dyn Store,
@@ -65,7 +67,11 @@ impl Engine<'_> {
         let work = async {
             let _done = done.drop_guard_ref();
             let relayed = Work::new(self, &ending).once().await?;
-            while clean(self.store).await? {}
+            for _ in 0..CLEANINGS_A_PASS {
+                if !clean(self.store).await? {
+                    break;
+                }
+            }
             Ok(Some(relayed))
         };
         let (relayed, ()) = tokio::join!(work, self.renew(&ending, &done));
@@ -86,9 +92,14 @@ impl Engine<'_> {
             Work::new(self, &ending).run().await
         };
         let listen = done.run_until_cancelled(self.listen());
-        tokio::join!(work, self.renew(&ending, &done), keep_clean(self.store, self.options, &done), listen)
-            .0
-            .map(|()| Duration::ZERO)
+        let (end, ..) =
+            tokio::join!(work, self.renew(&ending, &done), keep_clean(self.store, self.options, &done), listen);
+        if end? == End::CutOff {
+            self.release().await;
+            // Long enough for a relay that stands by to ask first.
+            rest(3 * STAND_BY, stop).await;
+        }
+        Ok(Duration::ZERO)
     }
 
     async fn acquire(&self) -> Result<bool> {

@@ -61,6 +61,8 @@ pub(super) struct Pace {
     /// Whether new messages must be checked against held ones.
     pub(super) any_held: bool,
     paused: BTreeMap<LineId, Pause>,
+    /// The first and the latest of the rounds in a row that met an outage and sent nothing.
+    away: Option<(Instant, Instant)>,
 }
 
 impl Pace {
@@ -81,6 +83,7 @@ impl Pace {
             last_work: now,
             any_held: true,
             paused: BTreeMap::new(),
+            away: None,
         }
     }
 
@@ -128,6 +131,11 @@ impl Pace {
     /// The outage that some line is waiting out.
     pub(super) fn outage(&self) -> Option<&Fault> {
         self.paused.values().map(|pause| &pause.fault).next()
+    }
+
+    /// For how long the transport has taken nothing at all.
+    pub(super) fn away_for(&self) -> Duration {
+        self.away.map_or(Duration::ZERO, |(first, latest)| latest - first)
     }
 
     pub(super) fn surveyed(&mut self, survey: Survey, now: Instant) {
@@ -190,6 +198,11 @@ impl Pace {
                 self.paused.insert(*line, Pause { until: now + length, length, fault });
                 self.batch = FIRST_BATCH;
             }
+        }
+        if outcome.relayed.sent > 0 || self.paused.is_empty() {
+            self.away = None;
+        } else if !outcome.lines.is_empty() {
+            self.away = Some((self.away.map_or(now, |(first, _)| first), now));
         }
         if !outcome.clean {
             self.fresh_at = self.fresh_at.min(now);

@@ -19,6 +19,15 @@ use crate::tables::BATCH_BYTES;
 
 const TRIES_AT_A_LOCK: u32 = 5;
 
+/// Why the work ended.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(super) enum End {
+    /// The relay is stopping, or has lost its lease.
+    Told,
+    /// The transport has been away for a whole lease, perhaps only from this instance.
+    CutOff,
+}
+
 pub(super) struct Work<'a> {
     engine: &'a Engine<'a>,
     /// Fires when the relay is stopped or loses its lease. The call in flight still runs to its end.
@@ -31,7 +40,7 @@ impl<'a> Work<'a> {
         Self { engine, ending, pace: Pace::new(engine.options, Instant::now()) }
     }
 
-    pub(super) async fn run(mut self) -> Result<()> {
+    pub(super) async fn run(mut self) -> Result<End> {
         let signals = self.engine.signals;
         while !self.ending.is_cancelled() {
             let now = Instant::now();
@@ -40,6 +49,9 @@ impl<'a> Work<'a> {
             if at <= now {
                 self.take(step).await?;
                 (self.engine.report)(self.pace.outage().map_or(Ok(()), |fault| Err(fault.error().clone())));
+                if self.pace.away_for() > self.engine.lease {
+                    return Ok(End::CutOff);
+                }
                 continue;
             }
             signals.sleeping_until(at);
@@ -50,7 +62,7 @@ impl<'a> Work<'a> {
                 () = sleep_until(at) => {}
             }
         }
-        self.last_batch().await
+        self.last_batch().await.map(|()| End::Told)
     }
 
     /// Sends what the handlers published as they finished, since this may be the last relay to stop. After a lost lease

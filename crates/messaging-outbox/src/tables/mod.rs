@@ -32,6 +32,8 @@ pub(crate) struct Tables {
     /// Tells it from other outboxes in logs and health reports.
     pub(crate) label: String,
     pub(crate) source: Box<dyn Source>,
+    /// Whether this is PostgreSQL without a `lock_timeout`.
+    pub(crate) waits_for_ever: bool,
     lease: NamedLease,
     insert: Sql,
     /// The largest body that the server takes in one statement.
@@ -62,6 +64,11 @@ impl Tables {
             connection.close_on_drop();
             largest_body = check_mysql(&mut On::<DB, _>::new(&mut *connection), &names).await?;
         }
+        let mut waits_for_ever = false;
+        if DB::DIALECT == Dialect::Postgres {
+            let unset = Sql { text: names.sql("SELECT WHERE current_setting('lock_timeout') = '0'"), repeated: false };
+            waits_for_ever = !DB::run_query(&mut connection, unset, &[]).await?.is_empty();
+        }
         if setup == Setup::Migrate {
             DB::set_up(&mut connection).await?;
         }
@@ -71,6 +78,7 @@ impl Tables {
         Ok(Self {
             label: scrub(&format!("{} {}", DB::locate(&pool), names.render("{p}outbox"))),
             source: Box::new(pool),
+            waits_for_ever,
             lease: NamedLease::new(&names, LEASE),
             insert: Sql { text: render(&names, enqueue::INSERT), repeated: true },
             largest_body,

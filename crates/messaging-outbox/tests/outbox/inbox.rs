@@ -11,7 +11,7 @@ use messaging_outbox::{Dialect, Isolation, Tx, TxHandler};
 use messaging_ports::DeadFilter;
 use messaging_runtime::{Bus, Context, Subscription};
 use sqlx::Pool;
-use test_servers::Tests;
+use test_servers::{Tests, eventually};
 use tokio::sync::Barrier;
 
 use crate::cases;
@@ -26,11 +26,12 @@ pub(crate) fn add<DB: Db>(tests: &mut Tests) {
         a_swallowed_error_is_not_acknowledged,
         connections_go_back_to_the_pool_as_they_were,
         conflicts_spend_no_attempts,
+        trouble_with_the_inbox_itself_spends_no_attempts,
         handlers_cannot_starve_the_pool_or_the_relay,
         two_for_one_type_are_refused,
     );
     if DB::DIALECT != Dialect::Sqlite {
-        cases!(tests, DB: a_deadlock_spends_no_attempts);
+        cases!(tests, DB: a_deadlock_spends_no_attempts, a_lock_wait_spends_no_attempts, a_statement_that_is_too_slow_does);
     }
 }
 
@@ -217,6 +218,51 @@ async fn a_deadlock_spends_no_attempts<DB: Db>() -> Result<()> {
     let (counters, calls) = clash::<DB>(Isolation::ReadCommitted, |n| [raise(n), raise(3 - n)]).await?;
     assert_eq!((counters, calls > 2), (vec![2, 2], true));
     Ok(())
+}
+
+async fn a_lock_wait_spends_no_attempts<DB: Db>() -> Result<()> {
+    let (rig, calls) = (Rig::<DB>::new().await?, Arc::<AtomicU32>::default());
+    let mut locker = rig.outbox.pool().acquire().await?.detach();
+    let lock = if DB::DIALECT == Dialect::Postgres { "BEGIN; LOCK TABLE effects" } else { "LOCK TABLES effects WRITE" };
+    DB::run(&mut locker, lock).await?;
+    let statements = |_| ["SELECT 1".into(), "INSERT INTO effects (n) VALUES (1)".into()];
+    let handler = Clash { statements, calls: calls.clone(), together: Barrier::new(1) };
+    let _running = start(rig.runtime(1).subscribe("waits", rig.outbox.transactional(handler))).await?;
+    rig.bus.publish(&note(1)).await?;
+    eventually("the wait ends, and the handler runs again", async || calls.load(SeqCst) > 1).await?;
+    drop(locker);
+    rig.has_rows("effects", 1).await
+}
+
+async fn a_statement_that_is_too_slow_does<DB: Db>() -> Result<()> {
+    async fn slow<DB: Db>(_: Note, tx: &mut Tx<DB>) -> sqlx::Result<()> {
+        if DB::DIALECT == Dialect::Postgres {
+            return DB::run(tx, "SET LOCAL statement_timeout = 10; SELECT pg_sleep(30)").await;
+        }
+        DB::run(tx, "SET STATEMENT max_statement_time = 0.01 FOR SELECT sum(seq % 7) FROM seq_1_to_10000000000").await
+    }
+    let rig = Rig::<DB>::new().await?;
+    let _running = start(rig.runtime(1).subscribe("slow", rig.outbox.transactional(slow::<DB>))).await?;
+    rig.bus.publish(&note(1)).await?;
+    rig.settled().await?;
+    let dead = rig.dead_letters().await?;
+    assert!(dead.len() == 1 && dead[0].reason.detail().contains("statement"), "{dead:?}");
+    Ok(())
+}
+
+async fn trouble_with_the_inbox_itself_spends_no_attempts<DB: Db>() -> Result<()> {
+    let (rig, calls) = (Rig::<DB>::new().await?, Arc::<AtomicU32>::default());
+    rig.execute("ALTER TABLE messaging_inbox RENAME TO hidden").await?;
+    let counted = calls.clone();
+    let inbox = rig.outbox.inbox().on_begin(move |_, _| {
+        counted.fetch_add(1, SeqCst);
+        Box::pin(async { Ok(()) })
+    });
+    let _running = start(rig.runtime(1).subscribe("record", inbox.transactional(record::<DB>))).await?;
+    rig.bus.publish(&note(1)).await?;
+    eventually("it is tried again", async || calls.load(SeqCst) > 1).await?;
+    rig.execute("ALTER TABLE hidden RENAME TO messaging_inbox").await?;
+    rig.has_rows("effects", 1).await
 }
 
 /// Asks for a second connection while it holds one.

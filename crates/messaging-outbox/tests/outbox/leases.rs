@@ -14,6 +14,7 @@ pub(crate) fn add<DB: Db>(tests: &mut Tests) {
         a_stopping_relay_sends_what_was_just_committed,
         a_relay_that_stalls_past_its_lease_only_repeats_messages,
         a_relay_keeps_its_lease_through_a_slow_send,
+        a_relay_that_is_cut_off_lets_another_try,
         an_outbox_without_a_relay_says_so,
     );
     if DB::DIALECT == Dialect::Postgres {
@@ -79,6 +80,15 @@ async fn a_relay_keeps_its_lease_through_a_slow_send<DB: Db>() -> Result<()> {
     drop(slow);
     assert_eq!(rig.tap.has_sent(1).await?, [1]);
     Ok(())
+}
+
+async fn a_relay_that_is_cut_off_lets_another_try<DB: Db>() -> Result<()> {
+    let rig = Rig::<DB>::with(|options| options.lease = Some(millis(1000))).await?;
+    let cut_off = rig.another().await?;
+    let (_first, _second) = (cut_off.lead().await?, rig.relay().await?);
+    cut_off.bus.transport().stop().await;
+    rig.commit([note(1)]).await?;
+    rig.tap.has_sent(1).await.map(drop)
 }
 
 async fn an_outbox_without_a_relay_says_so<DB: Db>() -> Result<()> {
