@@ -42,7 +42,7 @@ async fn each_key_runs_in_order_and_alone_on_several_instances_while_keys_overla
             watch.overlaps.add(());
         }
         watch.running.lock().remove(&step.key);
-        if step.number % 97 == 0 && cx.attempt() == 1 {
+        if step.number.is_multiple_of(97) && cx.attempt() == 1 {
             return Err("once".into());
         }
         watch.done.add(step);

@@ -38,7 +38,7 @@ async fn listen(hub: &Hub, source: &Source, channel: &str) -> sqlx::Result<Infal
         match timeout(patience / 2, listener.try_recv()).await {
             Ok(received) => hub.take_hint(received?.ok_or(io::Error::from(io::ErrorKind::ConnectionReset))?.payload()),
             // A connection that died without a word looks just like a quiet one.
-            Err(_) => drop(timeout(patience / 2, listener.execute("SELECT 1")).await.map_err(silent)??),
+            Err(_) => _ = timeout(patience / 2, listener.execute("SELECT 1")).await.map_err(silent)??,
         }
     }
 }

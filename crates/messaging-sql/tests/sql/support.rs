@@ -52,8 +52,8 @@ impl Place {
     pub(crate) async fn execute(&self, sql: &str) -> Outcome {
         let script = sqlx::raw_sql(AssertSqlSafe(sql.to_owned()));
         match self.dialect {
-            Dialect::Postgres => drop(script.execute(&mut PgConnection::connect(&self.url).await?).await?),
-            _ => drop(script.execute(&mut self.sqlite().await?).await?),
+            Dialect::Postgres => _ = script.execute(&mut PgConnection::connect(&self.url).await?).await?,
+            _ => _ = script.execute(&mut self.sqlite().await?).await?,
         }
         Ok(())
     }
