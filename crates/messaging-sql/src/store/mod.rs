@@ -9,7 +9,9 @@ use messaging_core::{Bytes, Error, ErrorKind};
 use messaging_db::{ErrorClass, Setup};
 use messaging_ports::{Budget, Fault, FaultKind, History, async_trait};
 
-pub(crate) use self::session::{Connection, Connections, Mode, PATIENCE, Session};
+#[cfg(feature = "postgres")]
+pub(crate) use self::session::PATIENCE;
+pub(crate) use self::session::{Connection, Connections, Mode, Session};
 pub(crate) use self::value::{Row, Value, micros, timestamp};
 use crate::hub::Hub;
 use crate::lanes::{LANES, Standing};
