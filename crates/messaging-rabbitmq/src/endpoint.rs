@@ -24,9 +24,10 @@ impl Endpoint {
             Error::new(ErrorKind::InvalidConfiguration, text)
         };
         let mut url = Url::parse(url).map_err(|why| unusable(&why))?;
-        // An unescaped `/` or `?` in a password would put the rest of it where errors quote from.
-        if url.path().contains('@') || url.query().is_some_and(|query| query.contains('@')) {
-            return Err(unusable(&"percent-encode `@`, `/` and `?` within its parts"));
+        // An unescaped `/`, `?` or `#` in a password would put the rest of it where errors quote from.
+        if url.path().contains('@') || url.query().is_some_and(|query| query.contains('@')) || url.fragment().is_some()
+        {
+            return Err(unusable(&"percent-encode `@`, `/`, `?` and `#` within its parts"));
         }
         url.query_pairs().try_for_each(|(key, value)| options.set(&key, &value))?;
         options.check()?;
@@ -104,7 +105,13 @@ mod tests {
 
     #[test]
     fn passwords_stay_out_of_errors() {
-        for url in ["amqp://u:hunter2@h:x", "http://u:hunter2@h", "amqp://u:1/hunter2@h", "amqp://u:1?hunter2@h"] {
+        for url in [
+            "amqp://u:hunter2@h:x",
+            "http://u:hunter2@h",
+            "amqp://u:1/hunter2@h",
+            "amqp://u:1?hunter2@h",
+            "amqp://u:1#hunter2@h",
+        ] {
             assert!(!parse(url).err().unwrap().to_string().contains("hunter2"), "{url}");
         }
     }

@@ -68,6 +68,11 @@ pub fn take_outgoing(delivery: &Delivery, from: usize) -> Vec<Prepared> {
     outgoing.split_off(from)
 }
 
+/// How long one call of this delivery's handlers may take.
+pub fn handler_timeout(delivery: &Delivery) -> std::time::Duration {
+    delivery.route().plan.settings.handler_timeout
+}
+
 /// The time by the bus's clock, which under the test kit follows tokio's.
 pub fn now(bus: &Bus) -> Timestamp {
     bus.now()

@@ -16,7 +16,7 @@ use crate::error::{commit_failed, failed};
 use crate::hash::{Mark, mark};
 
 /// A wait for a lock or a connection ends as a conflict after this, before it can run into the handler's time limit.
-const LONGEST_WAIT: Duration = Duration::from_secs(3);
+pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(3);
 
 /// Dropping it rolls back.
 pub(super) struct Attempt<'a, DB: Database> {
@@ -37,10 +37,19 @@ impl<'a, DB: Database> Attempt<'a, DB> {
         inbox: &'a Inbox<DB>,
         deliveries: &'a [&'a Delivery],
     ) -> Result<Option<Self>, HandlerError> {
+        Self::begin_within(LONGEST_WAIT, inbox, deliveries).await
+    }
+
+    /// [`begin`](Self::begin), waiting up to `patience` for other handlers to make room.
+    pub(super) async fn begin_within(
+        patience: Duration,
+        inbox: &'a Inbox<DB>,
+        deliveries: &'a [&'a Delivery],
+    ) -> Result<Option<Self>, HandlerError> {
         let shared = &*inbox.outbox.shared;
         let queue = async { (shared.handlers.acquire().await.ok(), shared.tables.turn_to_write().await) };
         let busy = |_| Failure::conflict("other transactional handlers hold all of the connections that they may");
-        let (slot, turn) = timeout(LONGEST_WAIT, queue).await.map_err(busy)?;
+        let (slot, turn) = timeout(patience, queue).await.map_err(busy)?;
         let beginning = |error| not_the_messages_fault(failed("begin a transaction", error));
         let tx = begin(inbox).await.map_err(beginning)?;
         let mut guarded = Guarded::new(tx, inbox.tripwire).await.map_err(beginning)?;

@@ -19,7 +19,8 @@ const MYSQL_ARM: &str = "SET @messaging_autocommit = @@autocommit, @messaging_wa
                          SET autocommit = 0, lock_wait_timeout = 3; SAVEPOINT messaging_inbox";
 const MYSQL_COMMIT: &str = "COMMIT; SET autocommit = @messaging_autocommit; SET lock_wait_timeout = @messaging_wait";
 const MYSQL_ROLL_BACK: &str = "ROLLBACK; SET autocommit = coalesce(@messaging_autocommit, @@autocommit); \
-                               SET lock_wait_timeout = @messaging_wait";
+                               SET lock_wait_timeout = coalesce(@messaging_wait, @@lock_wait_timeout)";
+const MOST_UNREAD_ERRORS: u32 = 1000;
 
 /// A handler's transaction. Dropping it rolls back, and leaves the connection as it was.
 pub(super) struct Guarded<DB: Database> {
@@ -69,10 +70,12 @@ impl<DB: Database> Guarded<DB> {
 fn restore_autocommit<DB: Database>(mut tx: Tx<DB>) {
     let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
     runtime.spawn(async move {
-        // The first try may only get the error of a statement that was dropped. If the second fails too, the connection
-        // is broken, and the pool closes it.
-        if run(&mut tx, MYSQL_ROLL_BACK).await.is_err() {
-            _ = run(&mut tx, MYSQL_ROLL_BACK).await;
+        // A try may only get the error of an earlier statement whose answer was never read: one that was dropped, or the
+        // rollback of each nested transaction. After any other kind of error the pool closes the connection.
+        for _ in 0..MOST_UNREAD_ERRORS {
+            if !matches!(run(&mut tx, MYSQL_ROLL_BACK).await, Err(sqlx::Error::Database(_))) {
+                break;
+            }
         }
     });
 }

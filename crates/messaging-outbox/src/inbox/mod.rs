@@ -15,7 +15,7 @@ use messaging_core::{HandlerError, Message};
 use messaging_runtime::extend::{self, Registration};
 use messaging_runtime::{Context, Delivery, batch};
 
-use self::attempt::{Attempt, classed, mark_of, not_the_messages_fault};
+use self::attempt::{Attempt, LONGEST_WAIT, classed, mark_of, not_the_messages_fault};
 pub use self::handler::{Tx, TxHandler};
 use crate::error::failed;
 use crate::{Database, Outbox};
@@ -80,7 +80,7 @@ impl<DB: Database> Inbox<DB> {
         let parts = Arc::new((self.clone(), handler));
         let registration = Registration::replying_itself(move |message: M, context| {
             let parts = parts.clone();
-            let work = async move { parts.0.handle(Vec::new(), &parts.1, message, context).await };
+            let work = async move { parts.0.handle(LONGEST_WAIT, Vec::new(), &parts.1, message, context).await };
             work.map_err(classed)
         });
         self.complete(registration, true)
@@ -105,6 +105,7 @@ impl<DB: Database> Inbox<DB> {
             let parts = parts.clone();
             let work = async move {
                 let (inbox, prepare, handler) = &*parts;
+                let began = tokio::time::Instant::now();
                 let handled = inbox.outbox.shared.tables.has_mark(&mark_of(&context)).await;
                 if handled.map_err(|error| not_the_messages_fault(failed("read the inbox", error)))? {
                     return Ok(());
@@ -113,7 +114,9 @@ impl<DB: Database> Inbox<DB> {
                 let input = prepare(message, context.clone()).await.map_err(Into::into)?;
                 // What `prepare` published must share the fate of the transaction too.
                 let early = extend::take_outgoing(&context, start);
-                inbox.handle(early, handler, input, context).await
+                // Giving up would repeat `prepare`, so it waits for as long as it safely can.
+                let patience = extend::handler_timeout(&context).saturating_sub(began.elapsed()) / 2;
+                inbox.handle(patience, early, handler, input, context).await
             };
             work.map_err(classed)
         });
@@ -148,6 +151,7 @@ impl<DB: Database> Inbox<DB> {
 
     async fn handle<S, Input, Reply: Message, H, Form>(
         &self,
+        patience: Duration,
         early: Vec<extend::Prepared>,
         handler: &H,
         input: Input,
@@ -157,7 +161,7 @@ impl<DB: Database> Inbox<DB> {
         H: for<'a> TxHandler<'a, Input, Reply, DB, Context<S>, Form>,
     {
         let deliveries = [&*context];
-        let Some(mut attempt) = Attempt::begin(self, &deliveries).await? else { return Ok(()) };
+        let Some(mut attempt) = Attempt::begin_within(patience, self, &deliveries).await? else { return Ok(()) };
         attempt.outgoing = early;
         let reply = handler.handle(input, attempt.guarded.tx(), context.clone()).await?;
         extend::reply(&context, &reply)?;

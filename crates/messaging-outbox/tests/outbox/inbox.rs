@@ -29,6 +29,7 @@ pub(crate) fn add<DB: Db>(tests: &mut Tests) {
         trouble_with_the_inbox_itself_spends_no_attempts,
         handlers_cannot_starve_the_pool_or_the_relay,
         two_for_one_type_are_refused,
+        waiting_for_a_connection_does_not_repeat_slow_work,
     );
     if DB::DIALECT != Dialect::Sqlite {
         cases!(tests, DB: a_deadlock_spends_no_attempts, a_lock_wait_spends_no_attempts, a_statement_that_is_too_slow_does);
@@ -149,6 +150,13 @@ async fn connections_go_back_to_the_pool_as_they_were<DB: Db>() -> Result<()> {
         match note.n {
             0 => return Ok(()),
             1 => bail!("a failure"),
+            // As after a deadlock, the rollback of each nested transaction fails, with nobody to read the errors.
+            3 if DB::DIALECT == Dialect::MySql => {
+                let mut outer = sqlx::Acquire::begin(&mut *tx).await?;
+                let mut middle = sqlx::Acquire::begin(&mut outer).await?;
+                let mut inner = sqlx::Acquire::begin(&mut middle).await?;
+                DB::run(&mut inner, "ROLLBACK").await?;
+            }
             // The statement is sent, and its error is left unread.
             _ => _ = DB::run(tx, "SELECT n FROM nowhere").now_or_never(),
         }
@@ -157,7 +165,7 @@ async fn connections_go_back_to_the_pool_as_they_were<DB: Db>() -> Result<()> {
     let rig = Rig::<DB>::new().await?;
     let _running = start(rig.runtime(1).subscribe("ends", rig.outbox.transactional(end_somehow::<DB>))).await?;
     let onlooker = rig.another().await?;
-    for n in 0..3 {
+    for n in 0..4 {
         rig.bus.publish(&note(n)).await?;
         rig.settled().await?;
         for mut connection in try_join_all((0..POOL).map(|_| rig.outbox.pool().acquire())).await? {
@@ -165,6 +173,25 @@ async fn connections_go_back_to_the_pool_as_they_were<DB: Db>() -> Result<()> {
         }
         assert_eq!(onlooker.count("effects").await?, (n + 1) * i64::from(POOL), "after ending {n}");
     }
+    Ok(())
+}
+
+async fn waiting_for_a_connection_does_not_repeat_slow_work<DB: Db>() -> Result<()> {
+    // The first ones keep every connection for longer than a handler without slow work would wait.
+    async fn write<DB: Db>(turn: u32, _: &mut Tx<DB>) -> Result<()> {
+        if turn < if DB::DIALECT == Dialect::Sqlite { 1 } else { (POOL * 3).div_ceil(4) } {
+            tokio::time::sleep(std::time::Duration::from_secs(4)).await;
+        }
+        Ok(())
+    }
+    let (rig, calls) = (Rig::<DB>::new().await?, Arc::<AtomicU32>::default());
+    let counter = calls.clone();
+    let prepare = move |_: Note, _: Context| std::future::ready(anyhow::Ok(counter.fetch_add(1, SeqCst)));
+    let handler = rig.outbox.inbox().transactional_after(prepare, write::<DB>);
+    let _running = start(rig.runtime(1).subscribe("patient", handler)).await?;
+    rig.bus.publish_many(&(0..12).map(note).collect::<Vec<_>>()).await;
+    rig.settled().await?;
+    assert_eq!((calls.load(SeqCst), rig.count("messaging_inbox").await?), (12, 12));
     Ok(())
 }
 
