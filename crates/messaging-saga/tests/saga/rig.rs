@@ -174,7 +174,10 @@ impl Rig {
     }
 
     /// Starts a host with a pool and a relay of its own.
-    pub(crate) async fn host(&mut self, subscribe: impl FnOnce(&Sagas) -> Subscription) -> Result<()> {
+    pub(crate) async fn host(
+        &mut self,
+        subscribe: impl FnOnce(&Sagas) -> Subscription,
+    ) -> Result<messaging_runtime::RuntimeHandle> {
         let (runtime, sagas) = if self.kind == Kind::Memory {
             (Runtime::builder(self.bus()), self.sagas.clone())
         } else {
@@ -183,8 +186,7 @@ impl Rig {
             let db = self.connect(options).await?;
             (db.relaying(), db.sagas().await?)
         };
-        self.kit.start(runtime.subscription(subscribe(&sagas).middleware(self.gate.clone()))).await?;
-        Ok(())
+        Ok(self.kit.start(runtime.subscription(subscribe(&sagas).middleware(self.gate.clone()))).await?)
     }
 
     pub(crate) fn db(&self) -> Result<&dyn Db> {

@@ -4,13 +4,14 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Context, Result};
 use messaging_outbox::{Dialect, OutboxOptions, Setup};
+use messaging_runtime::Status;
 use messaging_saga::{Filter, SagaAdmin};
 use test_servers::{Tests, eventually};
 
 use crate::cases;
 use crate::rig::{HOUR, Kind, Rig, tally};
 use crate::tally::Order::*;
-use crate::tally::{Add, Added, Rang, Tally};
+use crate::tally::{Add, Added, Rang, Tally, Tell};
 
 const LOCK_A: &str = "UPDATE {p}sagas SET ignored = ignored WHERE saga = 'tally' AND id = 'a'";
 
@@ -80,17 +81,20 @@ async fn state_that_no_longer_deserializes_is_left_untouched(kind: Kind) -> Resu
 }
 
 async fn a_step_whose_messages_cannot_be_stored_leaves_nothing(kind: Kind) -> Result<()> {
-    let rig = Rig::running(kind, 1).await?;
+    let mut rig = Rig::new(kind).await?;
+    let host = rig.host(|sagas| tally(sagas, 1)).await?;
     rig.add("a", 1).await?;
     let before = rig.admin().await?.show("tally", "a").await?;
     // Only a step writes this column, as the last thing before its commit.
     rig.db()?.execute("ALTER TABLE {p}outbox_scheduled RENAME COLUMN token TO gone").await?;
-    rig.tell("a", &[Push(2), Arm(HOUR, 1)]).await?;
-    assert_eq!((rig.reasons().len(), rig.published().of::<Added>()?), (1, vec![Added(1)]));
+    rig.bus().publish(&Tell("a".into(), vec![Push(2), Arm(HOUR, 1)])).await?;
+    let waits = async || host.health().components.iter().any(|component| component.status == Status::Waiting);
+    eventually("the step has failed", waits).await?;
+    assert_eq!((rig.reasons().len(), rig.published().of::<Added>()?), (0, vec![Added(1)]));
     assert_eq!(rig.admin().await?.show("tally", "a").await?, before);
 
     rig.db()?.execute("ALTER TABLE {p}outbox_scheduled RENAME COLUMN gone TO token").await?;
-    rig.redrive().await?;
+    rig.idle().await?;
     assert_eq!(rig.numbers("a").await?, Some(vec![1, 2]));
     Ok(())
 }

@@ -57,6 +57,8 @@ async fn a_listener_that_went_silent_is_replaced(place: &Place) -> Outcome {
 async fn a_send_to_a_silent_server_ends_in_doubt(place: &Place) -> Outcome {
     let proxy = Proxy::start(&place.url).await?;
     let bus = start(proxy.url(), |options| options.timeout = Duration::from_secs(3)).await?;
+    // A send that first had to connect would not be in doubt, so there must be more connections than upkeep takes.
+    futures::future::try_join_all((0..8).map(|_| publish(&bus, "orders", 0..1))).await?;
     proxy.stall();
     let receipts = bus.send(&Destination::Topic(topic("orders")), &[message(0).into()]).await;
     let fault = receipts[0].as_ref().unwrap_err();
