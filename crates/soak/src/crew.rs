@@ -62,6 +62,12 @@ impl Worker {
     }
 
     pub(crate) fn resident_kib(&self) -> Result<u64> {
+        // Small Linux images have no `ps`.
+        if cfg!(target_os = "linux") {
+            let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id()))?;
+            let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
+            return Ok(resident.ok_or_else(|| anyhow::anyhow!("a worker has ended"))?.trim().parse()?);
+        }
         Ok(output_of(Command::new("ps").args(["-o", "rss=", "-p", &self.process.id().to_string()]))?.trim().parse()?)
     }
 }
