@@ -58,6 +58,11 @@ pub enum ErrorKind {
 }
 
 impl ErrorKind {
+    /// Whether the transport was away, full or stopped, which says nothing against the message.
+    pub const fn is_outage(self) -> bool {
+        matches!(self, Self::Unavailable | Self::QueueFull | Self::InDoubt | Self::Stopped)
+    }
+
     /// The code for logs and alerts. It never changes between releases.
     pub const fn code(self) -> &'static str {
         match self {

@@ -5,7 +5,7 @@ use std::error::Error as StdError;
 use std::time::Duration;
 use std::{fmt, io, iter};
 
-use crate::{BoxError, Error, ErrorKind};
+use crate::{BoxError, Error};
 
 /// What happens to a message whose handler failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,13 +97,13 @@ pub struct HandlerError(BoxError);
 impl HandlerError {
     /// The class of the outermost [`Failure`].
     ///
-    /// Without one it is [`FailureKind::Retry`], unless the bus itself was unavailable to the handler.
+    /// Without one it is [`FailureKind::Retry`], unless the bus itself was unavailable to the handler, or full.
     pub fn kind(&self) -> FailureKind {
         if let Some(classed) = self.find::<Classed>() {
             return classed.kind;
         }
         match self.find::<Error>().map(Error::kind) {
-            Some(ErrorKind::Unavailable | ErrorKind::InDoubt | ErrorKind::Stopped) => FailureKind::Unavailable,
+            Some(kind) if kind.is_outage() => FailureKind::Unavailable,
             _ => FailureKind::Retry,
         }
     }

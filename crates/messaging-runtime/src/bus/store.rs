@@ -77,7 +77,7 @@ impl Bus {
                 None => self.store_batch(&self.0.outlets.get(&to), batch, Some(self.options().publish_timeout)).await,
             };
             for (result, place) in stored.into_iter().zip(&mut open) {
-                outage = outage.or_else(|| result.as_ref().err().filter(|error| is_outage(error)).cloned());
+                outage = outage.or_else(|| result.as_ref().err().filter(|error| error.kind().is_outage()).cloned());
                 *place = result;
             }
         }
@@ -121,7 +121,7 @@ impl Bus {
             _ => 1,
         });
         self.store_in_order(messages, None).await.map_err(|(error, some_stored)| {
-            if !some_stored || is_outage(&error) {
+            if !some_stored || error.kind().is_outage() {
                 return error.into();
             }
             // Each retry would send the first part again under new ids, which no inbox could tell from new messages.
@@ -223,10 +223,6 @@ fn error_of(to: &Destination, fault: Fault, doubted: bool) -> Error {
         }
         error => cannot_send(to, error),
     }
-}
-
-fn is_outage(error: &Error) -> bool {
-    matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::QueueFull | ErrorKind::InDoubt | ErrorKind::Stopped)
 }
 
 fn cannot_send(to: &Destination, error: Error) -> Error {

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore, oneshot};
 
 use super::registration::{answer, bind_typed};
-use super::route::{classify, guarded, stopped, within};
+use super::route::{guarded, stopped, within};
 use super::{Bound, Registration};
 use crate::backoff::LONGEST_WAIT;
 use crate::options::check_count;
@@ -199,7 +199,7 @@ where
 
 /// What the failure of a whole call means for each of its messages. Only alone can one be to blame.
 fn shared_kind(error: &HandlerError, messages: usize) -> FailureKind {
-    match classify(error) {
+    match error.kind() {
         FailureKind::Retry | FailureKind::Permanent if messages > 1 => {
             tracing::warn!(
                 messages,

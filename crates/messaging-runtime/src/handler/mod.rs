@@ -9,4 +9,4 @@ pub use batch::{BatchOutcome, batch};
 pub use forms::IntoHandler;
 pub use registration::Registration;
 pub(crate) use registration::{Binding, Bound, Stateless};
-pub(crate) use route::{Plan, Route, classify, guarded, panic_text, stopped};
+pub(crate) use route::{Plan, Route, guarded, panic_text, stopped};

@@ -138,7 +138,7 @@ impl Route {
         }
         let (policy, attempt) = (self.plan.settings.retry, delivery.attempt());
         let (subscriber, topic, id) = (delivery.subscriber(), &self.topic, delivery.envelope().id());
-        let delay = match classify(error) {
+        let delay = match error.kind() {
             FailureKind::Conflict => return Decision::Conflict,
             FailureKind::Unavailable => {
                 tracing::warn!(%subscriber, %topic, error = %text, "something that the handler needs is unavailable");
@@ -237,16 +237,6 @@ pub(crate) fn guarded<T>(
 
 pub(crate) fn stopped() -> HandlerError {
     Failure::unavailable("the runtime is shutting down").into()
-}
-
-/// [`HandlerError::kind`], except that a full queue is no fault of the message either.
-pub(crate) fn classify(error: &HandlerError) -> FailureKind {
-    match error.kind() {
-        FailureKind::Retry if error.find::<Error>().is_some_and(|error| error.kind() == ErrorKind::QueueFull) => {
-            FailureKind::Unavailable
-        }
-        kind => kind,
-    }
 }
 
 pub(crate) fn panic_text(panic: &(dyn Any + Send)) -> &str {

@@ -8,7 +8,6 @@ use tokio::time::Instant;
 use super::{Middleware, Next};
 use crate::Delivery;
 use crate::backoff::LONGEST_WAIT;
-use crate::handler::classify;
 
 /// Takes a run of failures for an outage: the subscription pauses, and no more attempts are spent.
 ///
@@ -65,7 +64,7 @@ impl Middleware for CircuitBreaker {
     async fn handle(&self, delivery: &Delivery, next: Next<'_>) -> Result<(), HandlerError> {
         let subscriber = delivery.subscriber();
         self.admit(subscriber)?;
-        next.run().await.map_err(|error| match classify(&error) {
+        next.run().await.map_err(|error| match error.kind() {
             FailureKind::Retry | FailureKind::RetryAfter(_) => self.count(subscriber, error),
             _ => error,
         })?;
