@@ -40,7 +40,7 @@ pub use headers::{HeaderValue, Headers};
 pub use message::Protobuf;
 pub use message::{Contract, Foreign, Message, MessageType, Registry, RegistryBuilder, Serialization};
 pub use names::{Address, Destination, Identity, InstanceId, Service, Source, Subscriber, Topic};
-pub use scrub::scrub;
+pub use scrub::{scrub, steers_display};
 pub use wire::ExtensionNames;
 
 /// What the derive's output refers to.

@@ -13,8 +13,8 @@ pub fn scrub(text: &str) -> String {
     clean
 }
 
-/// Control characters, line separators and the marks that reorder text.
-fn steers_display(character: char) -> bool {
+/// Whether `character` is a control character, a line separator or a mark that reorders text.
+pub fn steers_display(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 

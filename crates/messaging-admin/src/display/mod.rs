@@ -11,7 +11,7 @@ mod message;
 
 use std::time::Duration;
 
-use messaging_core::Timestamp;
+use messaging_core::{Timestamp, steers_display};
 use messaging_outbox::{Count, OutboxStatus};
 use messaging_ports::QueueStatus;
 use messaging_saga::SagaRow;
@@ -19,11 +19,6 @@ use messaging_saga::SagaRow;
 pub use message::{MessageText, body_of, id_and_type, payload};
 
 const UNKNOWN: &str = "unknown";
-
-/// Whether `character` is a control character, a line separator or a mark that reorders text.
-pub fn steers_display(character: char) -> bool {
-    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
 
 /// `text` on one line, cut after `most` characters.
 pub fn line(text: &str, most: usize) -> String {

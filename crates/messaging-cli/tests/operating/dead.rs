@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use messaging_admin::display::steers_display;
+use messaging_core::steers_display;
 use messaging_core::{InstanceId, Timestamp, json};
 use messaging_ports::{Budget, Queue, QueueSpec};
 use serde_json::json;
