@@ -6,6 +6,7 @@ use messaging_ports::Fault;
 
 /// How a case ended.
 #[derive(Clone, Debug, Eq, PartialEq)]
+#[non_exhaustive]
 pub enum Finding {
     /// The transport keeps the rule.
     Passed,

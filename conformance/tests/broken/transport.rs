@@ -3,7 +3,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use messaging_conformance::{BoxError, Cut, Factory, Restart};
 use messaging_core::{Destination, Envelope, ErrorKind, Headers, InstanceId, Service, Subscriber, Timestamp};
-use messaging_inmemory::InMemory;
+use messaging_inmemory::InMemoryTransport;
 use messaging_ports::{
     Admin, Capabilities, Capability, Due, Fault, Inbound, Node, Outbound, Outgoing, Queue, QueueSpec, Receipt, Replay,
     Schedule, Start, Transport, async_trait,
@@ -16,14 +16,14 @@ use crate::consumer::{FlawedConsumer, Loans};
 #[derive(Clone, Debug)]
 pub(crate) struct Workshop {
     flaw: Option<Flaw>,
-    broker: InMemory,
+    broker: InMemoryTransport,
     loans: Loans,
     cuts: Arc<AtomicU32>,
 }
 
 impl Workshop {
     pub(crate) fn new(flaw: Option<Flaw>) -> Self {
-        Self { flaw, broker: InMemory::new(), loans: Loans::default(), cuts: Arc::default() }
+        Self { flaw, broker: InMemoryTransport::new(), loans: Loans::default(), cuts: Arc::default() }
     }
 }
 
@@ -59,7 +59,7 @@ impl Cut for Workshop {
 #[derive(Debug)]
 pub(crate) struct Flawed {
     pub(crate) flaw: Option<Flaw>,
-    pub(crate) inner: InMemory,
+    pub(crate) inner: InMemoryTransport,
     loans: Loans,
     cuts: Arc<AtomicU32>,
 }

@@ -5,14 +5,13 @@
 //! |---|---|
 //! | [`Operator`] | Counts, subscribers, dead letters, history and scheduled messages of any transport. |
 //! | [`Dashboard`] | The same in a browser, with an outbox and sagas, as an axum `Router`. |
-//! | [`display`] | Messages, counts and times as text that is safe to show. |
 //!
 //! ```
 //! use messaging_admin::Operator;
 //! use messaging_ports::DeadFilter;
 //!
 //! # #[tokio::main(flavor = "current_thread")] async fn main() -> messaging_core::Result<()> {
-//! # let transport = std::sync::Arc::new(messaging_inmemory::InMemory::new());
+//! # let transport = std::sync::Arc::new(messaging_inmemory::InMemoryTransport::new());
 //! let operator = Operator::start(transport).await?;
 //! let mut filter = DeadFilter::default();
 //! filter.error_contains = Some("timed out".into());
@@ -22,6 +21,8 @@
 
 mod dashboard;
 mod dead;
+// For the `messaging` command, which is pinned to this version.
+#[doc(hidden)]
 pub mod display;
 mod operator;
 mod send;

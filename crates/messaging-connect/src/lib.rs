@@ -41,7 +41,7 @@ pub async fn connect(url: &str) -> Result<Arc<dyn Transport>> {
         #[cfg(feature = "kafka")]
         "kafka" => Ok(Arc::new(messaging_kafka::KafkaTransport::new(url)?)),
         #[cfg(feature = "rabbitmq")]
-        "amqp" | "amqps" => Ok(Arc::new(messaging_rabbitmq::RabbitMq::new(url)?)),
+        "amqp" | "amqps" => Ok(Arc::new(messaging_rabbitmq::RabbitMqTransport::new(url)?)),
         other => Err(unavailable(other)),
     }
 }

@@ -9,6 +9,7 @@ use crate::{BoxError, Error};
 
 /// What happens to a message whose handler failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum FailureKind {
     /// Try again with backoff, until the attempts run out. Every error means this unless it is classed.
     Retry,

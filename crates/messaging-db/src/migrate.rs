@@ -24,6 +24,7 @@ pub struct Migration {
 /// What a process may do to the tables when it starts.
 #[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Setup {
     /// Create or upgrade them.
     #[default]

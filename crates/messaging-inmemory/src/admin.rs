@@ -4,11 +4,11 @@ use messaging_core::{Destination, ErrorKind, Subscriber, Timestamp, Topic};
 use messaging_ports::{Admin, Body, DeadFilter, DeadLetter, Fault, QueueStatus, async_trait};
 use tokio::time::Instant;
 
-use crate::InMemory;
+use crate::InMemoryTransport;
 use crate::queue::QueueState;
 
 #[async_trait]
-impl Admin for InMemory {
+impl Admin for InMemoryTransport {
     async fn queues(&self) -> Result<Vec<QueueStatus>, Fault> {
         let state = &mut *self.connection.lock()?;
         let now = Instant::now();
@@ -76,7 +76,7 @@ impl Admin for InMemory {
     }
 }
 
-impl InMemory {
+impl InMemoryTransport {
     fn take_dead(&self, filter: &DeadFilter, then: impl Fn(&mut QueueState, Body)) -> Result<u64, Fault> {
         let mut taken = 0;
         for (_, queue) in &mut self.connection.lock()?.queues {

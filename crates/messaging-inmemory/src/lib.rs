@@ -1,6 +1,6 @@
 //! A transport that lives in one process. Depend on it for tests, and for work that may be lost when the process ends.
 //!
-//! [`InMemory`] offers every port, and every capability but `Durable`. It runs no tasks, and all of its waiting is on
+//! [`InMemoryTransport`] offers every port, and every capability but `Durable`. It runs no tasks, and all of its waiting is on
 //! tokio's clock, so it works under paused time. [`InMemoryOptions`] says what happens at each of its bounds.
 
 mod admin;
@@ -18,4 +18,4 @@ mod stored;
 mod transport;
 
 pub use options::InMemoryOptions;
-pub use transport::InMemory;
+pub use transport::InMemoryTransport;

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use crate::stored::Load;
 
-/// The bounds of an [`InMemory`](crate::InMemory) broker. A bound in bytes may be passed by one message.
+/// The bounds of an [`InMemoryTransport`](crate::InMemoryTransport) broker. A bound in bytes may be passed by one message.
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]

@@ -11,10 +11,10 @@ use crate::broker::{State, TopicState};
 use crate::log::Log;
 use crate::queue::QueueState;
 use crate::stored::{Load, later};
-use crate::{InMemory, InMemoryOptions};
+use crate::{InMemoryOptions, InMemoryTransport};
 
 #[async_trait]
-impl Outbound for InMemory {
+impl Outbound for InMemoryTransport {
     async fn send(&self, to: &Destination, batch: &[Outgoing]) -> Vec<Receipt> {
         let mut receipts = Vec::with_capacity(batch.len());
         let ended = match self.store_what_fits(to, batch, &mut receipts) {
@@ -29,7 +29,7 @@ impl Outbound for InMemory {
     }
 }
 
-impl InMemory {
+impl InMemoryTransport {
     /// Stores the messages that have no receipt yet. If some are left over, it returns the fault that says why.
     fn store_what_fits(
         &self,

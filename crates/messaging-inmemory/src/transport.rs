@@ -20,7 +20,7 @@ const SCHEME: &str = "memory";
 ///
 /// A clone is another connection to the same broker, which starts and stops by itself: give each bus its own. The
 /// broker and its messages last until the last connection and consumer are dropped.
-pub struct InMemory {
+pub struct InMemoryTransport {
     pub(crate) connection: Arc<Connection>,
 }
 
@@ -30,7 +30,7 @@ pub(crate) struct Connection {
     running: AtomicBool,
 }
 
-impl InMemory {
+impl InMemoryTransport {
     /// A new, empty broker with the default bounds.
     pub fn new() -> Self {
         Self::with_options(InMemoryOptions::default())
@@ -59,27 +59,27 @@ impl Connection {
     }
 }
 
-impl Clone for InMemory {
+impl Clone for InMemoryTransport {
     fn clone(&self) -> Self {
         Self::connected_to(self.connection.broker.clone())
     }
 }
 
-impl Default for InMemory {
+impl Default for InMemoryTransport {
     fn default() -> Self {
         Self::new()
     }
 }
 
-impl fmt::Debug for InMemory {
+impl fmt::Debug for InMemoryTransport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Connection { broker, running, .. } = &*self.connection;
-        f.debug_struct("InMemory").field("running", running).field("options", &broker.options).finish()
+        f.debug_struct("InMemoryTransport").field("running", running).field("options", &broker.options).finish()
     }
 }
 
 #[async_trait]
-impl Transport for InMemory {
+impl Transport for InMemoryTransport {
     fn scheme(&self) -> &str {
         SCHEME
     }
@@ -127,7 +127,7 @@ impl Transport for InMemory {
 }
 
 #[async_trait]
-impl Replay for InMemory {
+impl Replay for InMemoryTransport {
     async fn read(&self, topic: &Topic, since: Timestamp) -> Result<ReplayStream, Fault> {
         let state = self.connection.lock()?;
         let history = state.topics.get(topic).into_iter().flat_map(|topic| topic.log.since(since));
@@ -136,7 +136,7 @@ impl Replay for InMemory {
 }
 
 #[async_trait]
-impl Schedule for InMemory {
+impl Schedule for InMemoryTransport {
     async fn cancel(&self, token: &ScheduleToken) -> Result<bool, Fault> {
         let cancelled = self.connection.lock()?.agenda.cancel(token);
         self.connection.broker.room.notify_waiters();

@@ -9,11 +9,18 @@ use syn::{DeriveInput, Error, Result, parse_quote};
 use crate::attributes::Options;
 use crate::fields::Marked;
 
-pub(crate) fn message(input: &DeriveInput) -> Result<TokenStream> {
+/// The crate from which the user took the derive. The manifest cannot tell, since it may list the other for tests only.
+#[derive(Clone, Copy)]
+pub(crate) enum Exporter {
+    Core,
+    Runtime,
+}
+
+pub(crate) fn message(input: &DeriveInput, exporter: Exporter) -> Result<TokenStream> {
     let options = Options::parse(&input.attrs)?;
     check_generics(input, &options)?;
     let (key, subject) = (Marked::find(input, "key")?, Marked::find(input, "subject")?);
-    let core = options.core.as_ref().map_or_else(find_core, ToTokens::to_token_stream);
+    let core = options.core.as_ref().map_or_else(|| find_core(exporter), ToTokens::to_token_stream);
 
     let name = &input.ident;
     let reply = options.reply.as_ref().map_or_else(|| quote!(()), ToTokens::to_token_stream);
@@ -92,13 +99,16 @@ fn topic_checks(options: &Options, core: &TokenStream) -> TokenStream {
 }
 
 /// The path to messaging-core from the crate being compiled, which may depend only on messaging-runtime.
-fn find_core() -> TokenStream {
+fn find_core(exporter: Exporter) -> TokenStream {
     let dependency = |package: &str| match crate_name(package) {
         Ok(FoundCrate::Name(name)) => Some(format_ident!("{name}")),
         Ok(FoundCrate::Itself) => Some(format_ident!("{}", package.replace('-', "_"))),
         Err(_) => None,
     };
-    (dependency("messaging-core").map(|core| quote!(::#core)))
-        .or_else(|| dependency("messaging-runtime").map(|runtime| quote!(::#runtime::core)))
-        .unwrap_or_else(|| quote!(::messaging_core))
+    let direct = || dependency("messaging-core").map(|core| quote!(::#core));
+    let through_runtime = || dependency("messaging-runtime").map(|runtime| quote!(::#runtime::core));
+    match exporter {
+        Exporter::Core => direct().or_else(through_runtime).unwrap_or_else(|| quote!(::messaging_core)),
+        Exporter::Runtime => through_runtime().or_else(direct).unwrap_or_else(|| quote!(::messaging_runtime::core)),
+    }
 }

@@ -6,6 +6,8 @@ mod fields;
 
 use proc_macro::TokenStream;
 
+use crate::expand::Exporter;
+
 /// Implements `Message` for a struct or enum that serde, or prost, can write and read.
 ///
 /// | On the type, in `#[message(..)]` | Meaning | Default |
@@ -22,6 +24,16 @@ use proc_macro::TokenStream;
 /// `Display`, or is an `Option` of such a type. In an enum, mark a field in each variant that has one.
 #[proc_macro_derive(Message, attributes(message))]
 pub fn derive_message(input: TokenStream) -> TokenStream {
+    derive(input, Exporter::Core)
+}
+
+/// Implements `Message` for a struct or enum. It takes the attributes of `messaging_core::Message`.
+#[proc_macro_derive(RuntimeMessage, attributes(message))]
+pub fn derive_runtime_message(input: TokenStream) -> TokenStream {
+    derive(input, Exporter::Runtime)
+}
+
+fn derive(input: TokenStream, exporter: Exporter) -> TokenStream {
     let input = syn::parse_macro_input!(input as syn::DeriveInput);
-    expand::message(&input).unwrap_or_else(syn::Error::into_compile_error).into()
+    expand::message(&input, exporter).unwrap_or_else(syn::Error::into_compile_error).into()
 }

@@ -14,6 +14,8 @@
 mod admin;
 mod database;
 mod error;
+// For messaging-saga, which is pinned to this version.
+#[doc(hidden)]
 pub mod extend;
 mod hash;
 mod inbox;

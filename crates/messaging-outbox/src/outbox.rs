@@ -181,6 +181,7 @@ impl<DB: Database> Outbox<DB> {
     }
 
     /// Where its tables are, for a crate that keeps its own beside them.
+    #[doc(hidden)]
     pub fn namespace(&self) -> &Namespace {
         &self.shared.tables.names
     }

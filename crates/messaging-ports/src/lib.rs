@@ -17,6 +17,11 @@
 //! its end. If one is dropped all the same, as when the process ends, the effect is that of a crash: a send may or may
 //! not have been stored, and whatever was lent out comes back when its lease ends.
 //!
+//! # Compatibility
+//!
+//! A type that a transport must match or fill in completely, such as [`Outcome`] or [`History`], is exhaustive on
+//! purpose: a transport that ignored a new part of it would break a promise, so it should stop compiling instead.
+//!
 //! # Leases
 //!
 //! ```

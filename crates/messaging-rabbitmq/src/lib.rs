@@ -21,7 +21,7 @@ mod unacked;
 mod wire;
 
 pub use options::RabbitMqOptions;
-pub use transport::RabbitMq;
+pub use transport::RabbitMqTransport;
 
 /// The scheme of addresses, with or without TLS.
 const SCHEME: &str = "amqp";

@@ -32,7 +32,7 @@ pub struct RabbitMqOptions {
     #[serde(with = "humantime_serde")]
     pub retention: Duration,
     /// The broker's `max_message_size`. Default 16 MiB.
-    pub largest_message: usize,
+    pub max_message_bytes: usize,
     /// How long to wait for an answer from the broker. Default 30 seconds.
     #[serde(with = "humantime_serde")]
     pub timeout: Duration,
@@ -57,7 +57,7 @@ impl Default for RabbitMqOptions {
             lanes: 4,
             lane_prefetch: 256,
             retention: Duration::from_secs(24 * 60 * 60),
-            largest_message: 16 << 20,
+            max_message_bytes: 16 << 20,
             timeout: Duration::from_secs(30),
             heartbeat: Duration::from_secs(5),
             ca_file: None,
@@ -80,7 +80,7 @@ impl RabbitMqOptions {
             "lanes" => self.lanes = value.parse().map_err(|e| bad(&e))?,
             "lane_prefetch" => self.lane_prefetch = value.parse().map_err(|e| bad(&e))?,
             "retention" => self.retention = duration()?,
-            "largest_message" => self.largest_message = value.parse().map_err(|e| bad(&e))?,
+            "max_message_bytes" => self.max_message_bytes = value.parse().map_err(|e| bad(&e))?,
             "timeout" => self.timeout = duration()?,
             "heartbeat" => self.heartbeat = duration()?,
             "ca_file" => self.ca_file = Some(value.into()),
@@ -109,7 +109,7 @@ impl RabbitMqOptions {
                 (Duration::from_millis(1)..=LONGEST_TTL).contains(&self.retention),
                 "it must be from a millisecond to ten years",
             ),
-            ("largest_message", self.largest_message >= 1024, "it must be at least 1024"),
+            ("max_message_bytes", self.max_message_bytes >= 1024, "it must be at least 1024"),
             ("timeout", !self.timeout.is_zero(), "it must be above zero"),
             ("heartbeat", (1..=3600).contains(&self.heartbeat.as_secs()), "it must be from a second to an hour"),
             ("key_file", self.cert_file.is_some() == self.key_file.is_some(), "give it together with `cert_file`"),

@@ -48,7 +48,7 @@ impl Session {
             consuming,
             declared: Mutex::default(),
             unlisted: Mutex::default(),
-            largest_body: AtomicUsize::new(endpoint.options.largest_message),
+            largest_body: AtomicUsize::new(endpoint.options.max_message_bytes),
             largest_frame: connection.configuration().frame_max().try_into().unwrap_or(usize::MAX),
         });
         session.agree_on_settings(false).await?;

@@ -14,13 +14,13 @@ use crate::session::Session;
 use crate::{RabbitMqOptions, SCHEME};
 
 /// The RabbitMQ transport. It keeps two connections, one to publish and one to consume, and remakes them when lost.
-pub struct RabbitMq {
+pub struct RabbitMqTransport {
     endpoint: Arc<Endpoint>,
     session: Mutex<Option<Arc<Session>>>,
     starting: tokio::sync::Mutex<()>,
 }
 
-impl RabbitMq {
+impl RabbitMqTransport {
     /// Checks an `amqp://` or `amqps://` URL, whose query may set [options](RabbitMqOptions). It does not connect.
     pub fn new(url: &str) -> Result<Self> {
         Self::with_options(url, RabbitMqOptions::default())
@@ -37,14 +37,14 @@ impl RabbitMq {
     }
 }
 
-impl fmt::Debug for RabbitMq {
+impl fmt::Debug for RabbitMqTransport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "RabbitMq({})", self.endpoint)
+        write!(f, "RabbitMqTransport({})", self.endpoint)
     }
 }
 
 #[async_trait]
-impl Outbound for RabbitMq {
+impl Outbound for RabbitMqTransport {
     async fn send(&self, to: &Destination, batch: &[Outgoing]) -> Vec<Receipt> {
         match self.session() {
             Ok(_) if batch.is_empty() => Vec::new(),
@@ -55,7 +55,7 @@ impl Outbound for RabbitMq {
 }
 
 #[async_trait]
-impl Transport for RabbitMq {
+impl Transport for RabbitMqTransport {
     fn scheme(&self) -> &str {
         SCHEME
     }
@@ -65,7 +65,7 @@ impl Transport for RabbitMq {
             .with(Capability::Durable)
             .with(Capability::KeyOrder)
             .with(Capability::Broadcast)
-            .with_largest_message(self.endpoint.options.largest_message)
+            .with_largest_message(self.endpoint.options.max_message_bytes)
     }
 
     async fn start(&self, node: &Node) -> Result<(), Fault> {

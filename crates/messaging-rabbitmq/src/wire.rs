@@ -131,7 +131,7 @@ fn write(binding: &Binding, envelope: &Envelope, room: usize) -> Result<Option<R
 impl Session {
     pub(crate) fn encode(&self, envelope: &Envelope) -> Result<Raw, Fault> {
         let refuse = |error| Fault::new(messaging_ports::FaultKind::Permanent, error);
-        envelope.check_limits(self.options().largest_message).map_err(refuse)?;
+        envelope.check_limits(self.options().max_message_bytes).map_err(refuse)?;
         let room = self.largest_frame.saturating_sub(FRAME_RESERVE);
         let raw = match write(&self.bindings.usual, envelope, room).map_err(refuse)? {
             None => write(&self.bindings.structured, envelope, room).map_err(refuse)?,

@@ -17,6 +17,7 @@ use crate::{Bus, Context, Delivery};
 /// A message that is ready to store: encoded, given its scope and trace context, passed by the publish middleware,
 /// and checked against what the transport can carry. A due time is not checked, since a sink may honour it itself.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Prepared {
     /// Where it goes.
     pub to: Destination,

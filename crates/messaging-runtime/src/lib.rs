@@ -4,7 +4,7 @@
 //! A [`Bus`] sends. A [`Runtime`] hosts [`Subscription`]s, whose handlers are plain async functions.
 //!
 //! ```
-//! use messaging_inmemory::InMemory;
+//! use messaging_inmemory::InMemoryTransport;
 //! use messaging_runtime::{Bus, HandlerError, Message, Runtime};
 //! use serde::{Deserialize, Serialize};
 //!
@@ -20,7 +20,7 @@
 //! }
 //!
 //! # #[tokio::main(flavor = "current_thread")] async fn main() -> messaging_runtime::Result<()> {
-//! let bus = Bus::builder("shop", InMemory::new()).build().await?;
+//! let bus = Bus::builder("shop", InMemoryTransport::new()).build().await?;
 //! let runtime = Runtime::builder(&bus).subscribe("prices", price).build().await?;
 //! let quote = runtime.run_until(bus.request(&AskPrice { sku: "tea".into() })).await??;
 //! assert_eq!(quote.cents, 300);
@@ -57,8 +57,18 @@ pub use host::{
     TaskContext,
 };
 pub use messaging_core as core;
-pub use messaging_core::{Contract, Envelope, Error, ErrorKind, Failure, Handler, HandlerError, Message, Result};
+pub use messaging_core::{
+    Contract, DomainEvents, Envelope, Error, ErrorKind, Failure, Foreign, Handler, HandlerError, Result, Subscriber,
+    Timestamp, Topic,
+};
+pub use messaging_macros::RuntimeMessage as Message;
 pub use messaging_ports::{Attach, ScheduleToken, Start};
 pub use options::{BusOptions, RetryOptions, RetryPolicy, RuntimeOptions, SubscriptionOptions};
 pub use scope::Scope;
 pub use subscription::Subscription;
+
+// A glob, so that the derive above takes the place of core's while the trait of that name comes through.
+pub use message_trait::*;
+mod message_trait {
+    pub use messaging_core::Message;
+}

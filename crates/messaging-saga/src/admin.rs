@@ -30,7 +30,8 @@ pub struct SagaAdmin {
 
 /// Which instances to list. The default is all.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Filter<'a> {
+#[non_exhaustive]
+pub struct SagaFilter<'a> {
     /// Only those of the saga with this name.
     pub saga: Option<&'a str>,
     /// Only those that have not finished.
@@ -115,7 +116,7 @@ impl SagaAdmin {
     }
 
     /// Lists up to `limit` instances, and at most 200, in the order of saga and id as bytes.
-    pub async fn list(&self, filter: Filter<'_>, limit: usize) -> Result<Vec<SagaRow>> {
+    pub async fn list(&self, filter: SagaFilter<'_>, limit: usize) -> Result<Vec<SagaRow>> {
         let (saga, id) = filter.after.unwrap_or_default();
         let (range, arguments) = match filter.saga {
             Some(only) if saga > only => return Ok(Vec::new()),

@@ -69,7 +69,7 @@ mod step;
 mod store;
 mod timeouts;
 
-pub use admin::{Filter, SagaAdmin, SagaRow, SagaSummary};
+pub use admin::{SagaAdmin, SagaFilter, SagaRow, SagaSummary};
 pub use definition::{Definition, Saga, StepResult};
 pub use messaging_ports::Due;
 pub use sagas::{Instance, Sagas};

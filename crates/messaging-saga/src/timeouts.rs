@@ -12,6 +12,7 @@ pub(crate) const INSTANCE: &str = "sagaid";
 
 /// A timeout that an instance has set, and has neither handled nor cancelled.
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[non_exhaustive]
 pub struct PendingTimeout {
     /// Its message type.
     pub identity: String,

@@ -60,7 +60,7 @@ impl SqlTransport {
 
     /// The SQL that takes the tables from version `from` (0 for an empty database) to the one that this release needs.
     /// Run it in one transaction, then start with [`Setup::Check`](crate::Setup::Check).
-    pub fn migration_sql(&self, from: i64) -> String {
+    pub fn migration_script(&self, from: i64) -> String {
         self.migrations.script(&self.names, from)
     }
 

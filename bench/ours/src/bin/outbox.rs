@@ -9,7 +9,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use harness::{Args, Order, Peer, Tally};
 use messaging_core::Message;
-use messaging_inmemory::InMemory;
+use messaging_inmemory::InMemoryTransport;
 use messaging_outbox::{Outbox, OutboxOptions};
 use messaging_runtime::{Bus, Runtime};
 use serde::{Deserialize, Serialize};
@@ -33,7 +33,7 @@ impl Peer for Ours {
         let mut options = OutboxOptions::default();
         options.schema = Some("our_outbox".into());
         options.allow_non_durable = true;
-        let bus = Bus::builder("bench", InMemory::new()).build().await?;
+        let bus = Bus::builder("bench", InMemoryTransport::new()).build().await?;
         Ok(Self(Outbox::open_with(pool, &bus, options).await?))
     }
 

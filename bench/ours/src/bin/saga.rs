@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::Result;
 use harness::{Args, Order, Peer, Tally};
-use messaging_inmemory::InMemory;
+use messaging_inmemory::InMemoryTransport;
 use messaging_outbox::{Outbox, OutboxOptions};
 use messaging_runtime::{Bus, Message, Runtime};
 use messaging_saga::{Definition, Saga, Sagas, Step};
@@ -67,7 +67,7 @@ impl Peer for Ours {
         let mut options = OutboxOptions::default();
         options.schema = Some("our_saga".into());
         options.allow_non_durable = true;
-        let bus = Bus::builder("bench", InMemory::new()).build().await?;
+        let bus = Bus::builder("bench", InMemoryTransport::new()).build().await?;
         let outbox = Outbox::open_with(pool, &bus, options).await?;
         let sagas = Sagas::open(&outbox).await?;
         Ok(Self(outbox, sagas))

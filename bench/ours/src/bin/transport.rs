@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context as _, Result};
 use harness::{Args, Order, Peer, Tally};
 use messaging_core::{Subscriber, Topic};
-use messaging_inmemory::{InMemory, InMemoryOptions};
+use messaging_inmemory::{InMemoryOptions, InMemoryTransport};
 use messaging_ports::{Queue, QueueSpec, Transport};
 use messaging_runtime::{Bus, Context, Runtime};
 use ours::{Placed, connect, empty_database};
@@ -33,7 +33,7 @@ async fn two_connections(args: &Args) -> Result<[Arc<dyn Transport>; 2]> {
     if args.url.starts_with("memory:") {
         let mut options = InMemoryOptions::default();
         (options.capacity, options.capacity_bytes) = (args.messages as usize, usize::MAX / 2);
-        let broker = InMemory::with_options(options);
+        let broker = InMemoryTransport::with_options(options);
         return Ok([Arc::new(broker.clone()), Arc::new(broker)]);
     }
     #[cfg(feature = "kafka")]

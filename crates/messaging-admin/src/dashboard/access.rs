@@ -43,6 +43,7 @@ impl fmt::Debug for Access {
 
 /// What one request may do.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[non_exhaustive]
 pub enum Permission {
     /// Nothing.
     Denied,

@@ -31,7 +31,7 @@ use crate::Operator;
 /// use messaging_admin::{Access, Dashboard, Operator, Token};
 ///
 /// # fn main() -> messaging_core::Result<()> {
-/// # let operator = Operator::new(std::sync::Arc::new(messaging_inmemory::InMemory::new()));
+/// # let operator = Operator::new(std::sync::Arc::new(messaging_inmemory::InMemoryTransport::new()));
 /// let token = Token::generate()?;
 /// let dashboard = Dashboard::new(operator, Access::token(token)).read_only(true).router()?;
 /// let app: axum::Router = axum::Router::new().nest("/bus", dashboard);

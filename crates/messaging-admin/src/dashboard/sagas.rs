@@ -1,6 +1,6 @@
 use askama::Template;
 use axum::http::StatusCode;
-use messaging_saga::{Filter, SagaRow, SagaSummary};
+use messaging_saga::{SagaFilter, SagaRow, SagaSummary};
 use serde::Deserialize;
 
 use super::outbox::NoDatabase;
@@ -51,11 +51,10 @@ impl From<SagaRow> for Row {
 
 pub(super) async fn list(visit: Visit, Asked(search): Asked<Search>) -> Answer {
     let Some(admin) = &visit.app.parts.sagas else { return Content::new("Sagas", &NoDatabase { title: "Sagas" }) };
-    let filter = Filter {
-        saga: Some(search.saga.as_str()).filter(|saga| !saga.is_empty()),
-        running_only: search.running,
-        after: Some((&search.after_saga, &search.after_id)),
-    };
+    let mut filter = SagaFilter::default();
+    filter.saga = Some(search.saga.as_str()).filter(|saga| !saga.is_empty());
+    filter.running_only = search.running;
+    filter.after = Some((&search.after_saga, &search.after_id));
     let (sagas, found) = tokio::try_join!(admin.summary(), admin.list(filter, ROWS_PER_PAGE + 1))?;
     let has_more = found.len() > ROWS_PER_PAGE;
     let rows = found.into_iter().take(ROWS_PER_PAGE).map(Row::from).collect();

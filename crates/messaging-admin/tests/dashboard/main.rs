@@ -10,7 +10,7 @@ use axum::http::{Request, Response};
 use futures::{StreamExt, stream};
 use messaging_admin::{Access, Dashboard, Operator, Permission, Token};
 use messaging_core::{Destination, Envelope, InstanceId};
-use messaging_inmemory::InMemory;
+use messaging_inmemory::InMemoryTransport;
 use messaging_ports::{Budget, Cause, DeadReason, Queue, QueueSpec};
 use tower::ServiceExt;
 
@@ -24,7 +24,7 @@ struct Mounted {
 
 impl Mounted {
     async fn with(access: Access, dead_letters: usize) -> Self {
-        let operator = Operator::start(Arc::new(InMemory::new())).await.unwrap();
+        let operator = Operator::start(Arc::new(InMemoryTransport::new())).await.unwrap();
         let app = Router::new().nest("/ops/bus", Dashboard::new(operator.clone(), access).router().unwrap());
         let mounted = Self { operator, app };
         mounted.bury(dead_letters).await;

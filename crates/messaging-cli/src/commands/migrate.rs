@@ -29,7 +29,7 @@ impl Command {
         match transport {
             Some(transport) if self.print => {
                 let log = if transport.scheme() == "sqlite" { "PRAGMA journal_mode = WAL;\n" } else { "" };
-                script("transport", format!("{log}{}", transport.migration_sql(0)))?;
+                script("transport", format!("{log}{}", transport.migration_script(0)))?;
             }
             Some(transport) => {
                 target.start(Arc::new(transport)).await?;

@@ -1,6 +1,6 @@
 use anyhow::Result;
 use messaging_admin::display;
-use messaging_saga::{Filter, SagaAdmin, SagaRow};
+use messaging_saga::{SagaAdmin, SagaFilter, SagaRow};
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
@@ -36,7 +36,8 @@ impl Command {
         let sagas = target.database()?.sagas().await?.ok_or_else(|| anyhow::anyhow!(no_table))?;
         match self {
             Self::List { saga, running, limit } => {
-                let filter = Filter { saga: saga.as_deref(), running_only: running, after: None };
+                let mut filter = SagaFilter::default();
+                (filter.saga, filter.running_only) = (saga.as_deref(), running);
                 list(&sagas, filter, &limit, output).await
             }
             Self::Show { saga, id } => {
@@ -46,12 +47,13 @@ impl Command {
     }
 }
 
-async fn list(sagas: &SagaAdmin, filter: Filter<'_>, limit: &Limit, output: Output) -> Result<()> {
+async fn list(sagas: &SagaAdmin, filter: SagaFilter<'_>, limit: &Limit, output: Output) -> Result<()> {
     let mut list = output.list(&["Saga", "Id", "Status", "Steps", "Updated", "State"], limit.of(output)).numbers([3]);
     let mut last: Option<SagaRow> = None;
     while list.wanted() > 0 {
-        let after = last.as_ref().map(|row| (row.saga.as_str(), row.id.as_str()));
-        let mut page = sagas.list(Filter { after, ..filter }, list.wanted()).await?;
+        let mut rest = filter;
+        rest.after = last.as_ref().map(|row| (row.saga.as_str(), row.id.as_str()));
+        let mut page = sagas.list(rest, list.wanted()).await?;
         for row in &page {
             let (steps, updated) = (row.steps.to_string(), display::time(row.updated));
             let cells = [&row.saga, &row.id, display::saga_status(row), &steps, &updated, &row.state];

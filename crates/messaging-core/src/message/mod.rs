@@ -16,7 +16,8 @@ pub use serialization::Serialization;
 /// `()`, `bool`, `String` and the numbers are messages too, to serve as replies.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a message",
-    note = "add `#[derive(Message)]` to it, or wrap a type of another crate in `Foreign` or `Protobuf`"
+    note = "add `#[derive(Message)]` to it, or wrap a type of another crate in `Foreign` or `Protobuf`",
+    note = "a list or an `Option` goes in a field of such a type; to publish each item of a list, use `publish_many`"
 )]
 pub trait Message: Send + Sync + Sized + 'static {
     /// What a handler answers with: `()` for an event or a command.

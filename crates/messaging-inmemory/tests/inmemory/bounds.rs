@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::TryStreamExt;
 use messaging_core::{BoxError, Destination, Envelope, ErrorKind, InstanceId, Timestamp, Topic};
-use messaging_inmemory::{InMemory, InMemoryOptions};
+use messaging_inmemory::{InMemoryOptions, InMemoryTransport};
 use messaging_ports::{
     Admin, Budget, Cause, DeadFilter, DeadReason, Delivery, Due, Inbound, Node, Outbound, Outgoing, Queue, QueueSpec,
     Replay, Transport,
@@ -18,7 +18,7 @@ const HOUR: Duration = Duration::from_secs(3600);
 
 /// A started broker with room for two messages in each queue, and a history of three.
 struct Tiny {
-    broker: InMemory,
+    broker: InMemoryTransport,
     topic: Topic,
 }
 
@@ -26,7 +26,7 @@ impl Tiny {
     async fn new() -> Result<Self, BoxError> {
         let mut options = InMemoryOptions::default();
         (options.capacity, options.history) = (2, 3);
-        let broker = InMemory::with_options(options);
+        let broker = InMemoryTransport::with_options(options);
         broker.start(&Node::new("test".parse()?, InstanceId::generate())).await?;
         Ok(Self { broker, topic: "topic".parse()? })
     }
@@ -119,7 +119,8 @@ pub(crate) async fn a_silent_broadcast_queue_stops_pushing_back() -> Outcome {
 pub(crate) async fn no_capacity_is_refused_at_the_start() -> Outcome {
     let mut options = InMemoryOptions::default();
     options.capacity = 0;
-    let started = InMemory::with_options(options).start(&Node::new("test".parse()?, InstanceId::generate())).await;
+    let started =
+        InMemoryTransport::with_options(options).start(&Node::new("test".parse()?, InstanceId::generate())).await;
     assert_eq!(started.map_err(|fault| fault.error().kind()), Err(ErrorKind::InvalidConfiguration));
     Ok(())
 }

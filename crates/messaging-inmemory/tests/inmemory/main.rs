@@ -5,7 +5,7 @@ mod bounds;
 use std::process::ExitCode;
 
 use messaging_conformance::{Suite, Trial};
-use messaging_inmemory::InMemory;
+use messaging_inmemory::InMemoryTransport;
 use test_servers::Tests;
 
 macro_rules! paused {
@@ -19,7 +19,7 @@ macro_rules! paused {
 
 fn main() -> ExitCode {
     let suite = Suite::new("memory", || async {
-        let broker = InMemory::new();
+        let broker = InMemoryTransport::new();
         Ok(move || broker.clone())
     });
     let bounds = paused![

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use messaging_core::{Destination, Envelope, ErrorKind, HeaderValue, Identity, Topic};
-use messaging_inmemory::InMemory;
+use messaging_inmemory::InMemoryTransport;
 use messaging_outbox::{Dialect, Outbox, OutboxOptions};
 use messaging_runtime::{Bus, Scope};
 use sqlx::{Pool, Sqlite};
@@ -147,7 +147,7 @@ async fn what_cannot_be_sent_is_refused_at_publish<DB: Db>() -> Result<()> {
 }
 
 async fn a_transport_that_is_not_durable_needs_an_opt_in<DB: Db>() -> Result<()> {
-    let (place, bus) = (DB::place().await?, Bus::builder("app", InMemory::new()).build().await?);
+    let (place, bus) = (DB::place().await?, Bus::builder("app", InMemoryTransport::new()).build().await?);
     let pool = Pool::<DB>::connect(&place.url).await?;
     let error = Outbox::open(pool.clone(), &bus).await.err().context("it opened")?;
     assert!(error.message().contains("`allow_non_durable`"), "{error}");

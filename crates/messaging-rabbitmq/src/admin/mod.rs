@@ -10,12 +10,12 @@ use messaging_core::{Subscriber, Topic};
 use messaging_ports::{Admin, DeadFilter, DeadGroup, DeadLetter, Fault, QueueStatus, async_trait};
 
 use self::dead::Action;
-use crate::RabbitMq;
+use crate::RabbitMqTransport;
 
 const PAGE_BYTES: usize = 32 << 20;
 
 #[async_trait]
-impl Admin for RabbitMq {
+impl Admin for RabbitMqTransport {
     async fn queues(&self) -> Result<Vec<QueueStatus>, Fault> {
         self.session()?.statuses().await
     }

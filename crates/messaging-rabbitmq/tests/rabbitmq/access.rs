@@ -7,7 +7,7 @@ use lapin::ExchangeKind;
 use lapin::options::ExchangeDeclareOptions;
 use messaging_core::{Destination, Envelope, ErrorKind, HandlerError, InstanceId};
 use messaging_ports::{Fault, Node, Transport};
-use messaging_rabbitmq::RabbitMq;
+use messaging_rabbitmq::RabbitMqTransport;
 use messaging_runtime::{Context, RetryPolicy, Subscription};
 
 use crate::broker::Visit;
@@ -15,7 +15,7 @@ use crate::service::*;
 
 async fn refusal(url: &str) -> Result<Fault> {
     let node = Node::new("shop".parse()?, InstanceId::generate());
-    RabbitMq::new(url)?.start(&node).await.err().context("the connection succeeded")
+    RabbitMqTransport::new(url)?.start(&node).await.err().context("the connection succeeded")
 }
 
 pub(crate) async fn tls_checks_both_sides(visit: &Visit) -> Result<()> {
@@ -41,7 +41,10 @@ pub(crate) async fn tls_checks_both_sides(visit: &Visit) -> Result<()> {
 pub(crate) async fn a_wrong_password_is_refused(visit: &Visit) -> Result<()> {
     for url in [visit.url().replace(":guest@", ":hunter2@"), visit.url().replace("%2f", "missing")] {
         let fault = refusal(&url).await?;
-        ensure!(fault.is_permanent() && !format!("{fault:?} {:?}", RabbitMq::new(&url)).contains("hunter2"), "{fault}");
+        ensure!(
+            fault.is_permanent() && !format!("{fault:?} {:?}", RabbitMqTransport::new(&url)).contains("hunter2"),
+            "{fault}"
+        );
     }
     Ok(())
 }

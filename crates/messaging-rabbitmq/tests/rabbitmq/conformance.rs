@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use messaging_conformance::{BoxError, Cut, Factory, Restart, Suite, async_trait};
 use messaging_ports::Transport;
-use messaging_rabbitmq::RabbitMq;
+use messaging_rabbitmq::RabbitMqTransport;
 use test_servers::Proxy;
 use test_servers::rabbitmq::Release;
 
@@ -20,7 +20,7 @@ pub(crate) fn suite(name: &str, release: Release) -> Suite {
 #[async_trait]
 impl Factory for Visit {
     async fn connect(&self) -> Result<Arc<dyn Transport>, BoxError> {
-        Ok(Arc::new(RabbitMq::new(&self.url())?))
+        Ok(Arc::new(RabbitMqTransport::new(&self.url())?))
     }
 }
 
@@ -40,7 +40,7 @@ struct Proxied {
 #[async_trait]
 impl Factory for Proxied {
     async fn connect(&self) -> Result<Arc<dyn Transport>, BoxError> {
-        Ok(Arc::new(RabbitMq::new(self.proxy.url())?))
+        Ok(Arc::new(RabbitMqTransport::new(self.proxy.url())?))
     }
 }
 

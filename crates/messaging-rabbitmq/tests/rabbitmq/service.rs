@@ -9,7 +9,7 @@ use lapin::types::{AMQPValue, FieldTable};
 use lapin::{BasicProperties, Channel, Connection, ConnectionProperties};
 use messaging_core::{Envelope, HandlerError, Message, Subscriber, Topic};
 use messaging_ports::{Budget, DeadFilter, DeadLetter, Delivery, Inbound, Queue, QueueSpec};
-use messaging_rabbitmq::RabbitMq;
+use messaging_rabbitmq::RabbitMqTransport;
 use messaging_runtime::{Bus, Context, Runtime, RuntimeHandle, Subscription};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -39,7 +39,7 @@ pub(crate) fn worker() -> Subscription<Ledger> {
 }
 
 pub(crate) async fn bus(url: &str) -> Result<Bus> {
-    Ok(Bus::builder("shop", RabbitMq::new(url)?).build().await?)
+    Ok(Bus::builder("shop", RabbitMqTransport::new(url)?).build().await?)
 }
 
 /// A running instance with one subscription.

@@ -82,7 +82,7 @@ impl BusBuilder {
     }
 
     /// Adds middleware around everything that is sent. The first added is the outermost.
-    pub fn middleware(mut self, middleware: impl PublishMiddleware) -> Self {
+    pub fn publish_middleware(mut self, middleware: impl PublishMiddleware) -> Self {
         self.middleware.push(Box::new(middleware));
         self
     }

@@ -82,7 +82,7 @@ impl<'a, K> Publish<'a, K> {
     }
 
     /// Sets the correlation id, which everything that follows from this message inherits.
-    pub fn correlation(self, id: impl AsRef<str>) -> Self {
+    pub fn correlation_id(self, id: impl AsRef<str>) -> Self {
         self.set(|envelope| envelope.set_correlation_id(id.as_ref()))
     }
 

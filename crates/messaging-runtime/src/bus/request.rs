@@ -228,13 +228,13 @@ impl Drop for Entry<'_> {
 
 #[cfg(test)]
 mod tests {
-    use messaging_inmemory::InMemory;
+    use messaging_inmemory::InMemoryTransport;
 
     use super::*;
 
     #[tokio::test(start_paused = true)]
     async fn a_request_that_times_out_or_is_dropped_leaves_no_entry() {
-        let bus = Bus::builder("caller", InMemory::new()).build().await.unwrap();
+        let bus = Bus::builder("caller", InMemoryTransport::new()).build().await.unwrap();
         assert_eq!(bus.request(&1u8).await.unwrap_err().kind(), ErrorKind::RequestTimeout);
         assert!(tokio::time::timeout(Duration::from_secs(1), bus.request(&2u8)).await.is_err());
         assert!(bus.0.replies.get().unwrap().driver.consumer.0.lock().is_empty());

@@ -40,6 +40,7 @@ use std::time::Duration;
 pub(crate) use journal::{Journal, note_decision};
 pub use journal::{Record, Records};
 use messaging_core::{Error, ErrorKind, Result, Subscriber};
+pub use messaging_ports::{Cause, DeadReason};
 use recorder::Recorder;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout};

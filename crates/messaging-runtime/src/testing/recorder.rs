@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use messaging_core::Destination;
-use messaging_inmemory::InMemory;
+use messaging_inmemory::InMemoryTransport;
 use messaging_ports::{
     Admin, Budget, Capabilities, Capability, Delivery, Due, Fault, Inbound, Node, Outbound, Outgoing, Queue, QueueSpec,
     Receipt, Replay, Schedule, Transport, async_trait,
@@ -14,13 +14,13 @@ use super::journal::{Journal, Reader};
 
 #[derive(Debug)]
 pub(super) struct Recorder {
-    inner: InMemory,
+    inner: InMemoryTransport,
     journal: Arc<Journal>,
 }
 
 impl Recorder {
     pub(super) fn new(journal: Arc<Journal>) -> Self {
-        Self { inner: InMemory::new(), journal }
+        Self { inner: InMemoryTransport::new(), journal }
     }
 
     /// A time on the kit's clock, as a delay.

@@ -1,4 +1,4 @@
-use messaging_inmemory::InMemory;
+use messaging_inmemory::InMemoryTransport;
 use messaging_runtime::core::InstanceId;
 use messaging_runtime::{Bus, BusOptions, Context, ErrorKind, Mode, Runtime, Subscription};
 
@@ -6,7 +6,7 @@ use crate::support::*;
 
 #[tokio::test(start_paused = true)]
 async fn each_live_instance_gets_a_copy() {
-    let (broker, seen) = (InMemory::new(), Seen::new());
+    let (broker, seen) = (InMemoryTransport::new(), Seen::new());
     let (one, two) = (bus(broker.clone()).await, bus(broker).await);
     let host = |bus| {
         Runtime::builder(bus).state(seen.clone()).subscription(Subscription::new("cache").on(note::<Job>).broadcast())
@@ -37,7 +37,7 @@ async fn a_failure_is_dropped_after_its_attempts() {
 
 #[tokio::test(start_paused = true)]
 async fn two_live_instances_with_one_id_fail_at_start() {
-    let broker = InMemory::new();
+    let broker = InMemoryTransport::new();
     let host = async || {
         let mut options = BusOptions::default();
         options.instance = Some(InstanceId::new("pod-0").unwrap());

@@ -1,4 +1,4 @@
-use messaging_inmemory::InMemory;
+use messaging_inmemory::InMemoryTransport;
 use messaging_runtime::extend::Registration;
 use messaging_runtime::{
     Bus, BusOptions, Context, Envelope, ErrorKind, Message, Runtime, RuntimeOptions, Start, Status, Subscription,
@@ -17,7 +17,7 @@ struct Other;
 
 #[tokio::test]
 async fn mistakes_are_reported_by_build_and_create_nothing() {
-    let bus = bus(InMemory::new()).await;
+    let bus = bus(InMemoryTransport::new()).await;
     let jobs = || Subscription::new("a").on(accept::<Job>);
     let exclusive =
         |number: u32| Registration::typed(move |_: Job, _: Context| accept(number)).exclusive("transactional");
@@ -42,7 +42,10 @@ async fn mistakes_are_reported_by_build_and_create_nothing() {
         assert!(error.message().contains(expected), "{error}");
     }
     assert!(bus.transport().admin().unwrap().queues().await.unwrap().is_empty());
-    assert_eq!(Bus::builder("No Good", InMemory::new()).build().await.unwrap_err().kind(), ErrorKind::InvalidName);
+    assert_eq!(
+        Bus::builder("No Good", InMemoryTransport::new()).build().await.unwrap_err().kind(),
+        ErrorKind::InvalidName
+    );
 }
 
 #[tokio::test]
@@ -50,7 +53,7 @@ async fn configuration_wins_over_code_and_the_runtime_lists_the_result() {
     let options = r#"{ "grace": "1m 30s", "concurrency": 4, "subscriptions": { "audit": { "concurrency": 2 } } }"#;
     let options: RuntimeOptions = serde_json::from_str(options).unwrap();
     assert_eq!(options.grace, secs(90));
-    let bus = bus(InMemory::new()).await;
+    let bus = bus(InMemoryTransport::new()).await;
     let host = || Runtime::builder(&bus).options(options.clone()).subscribe("jobs", accept::<Job>);
     assert!(host().build().await.unwrap_err().message().contains("`subscriptions.audit` names no subscription"));
 

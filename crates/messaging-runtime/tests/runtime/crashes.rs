@@ -1,4 +1,4 @@
-use messaging_inmemory::InMemory;
+use messaging_inmemory::InMemoryTransport;
 use messaging_ports::Cause;
 use messaging_runtime::{Context, Runtime, Subscription};
 use tokio::time::sleep;
@@ -20,7 +20,7 @@ async fn a_message_that_keeps_killing_the_process_is_dead_lettered_without_its_n
         }
         Ok(())
     };
-    let (broker, handled) = (InMemory::new(), Seen::new());
+    let (broker, handled) = (InMemoryTransport::new(), Seen::new());
     let observer = bus(broker.clone()).await;
     observer.publish_many(&(0..8).map(Job).collect::<Vec<_>>()).await;
 

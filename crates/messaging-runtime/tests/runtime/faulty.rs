@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use messaging_inmemory::InMemory;
+use messaging_inmemory::InMemoryTransport;
 use messaging_ports::{
     Admin, Budget, Capabilities, Delivery, Fault, Inbound, Node, Outbound, Outgoing, QueueSpec, Receipt, Transport,
     async_trait,
@@ -29,13 +29,13 @@ pub(crate) struct Switches {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Faulty {
-    inner: InMemory,
+    inner: InMemoryTransport,
     switches: Arc<Mutex<Switches>>,
 }
 
 impl Faulty {
     /// A connection to `broker`. Its clones share its switches.
-    pub(crate) fn on(broker: &InMemory) -> Self {
+    pub(crate) fn on(broker: &InMemoryTransport) -> Self {
         Self { inner: broker.clone(), switches: Arc::default() }
     }
 

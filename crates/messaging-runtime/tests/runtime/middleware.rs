@@ -38,7 +38,7 @@ async fn middleware_runs_in_the_stated_order() {
     let log = Seen::new();
     let tracer = |name| Tracer(name, log.clone());
     let handler = async |_: Job, cx: Context| cx.publish(&Note(1)).map(drop);
-    let mut kit = TestKit::with_bus("shop", |bus| bus.middleware(tracer("bus"))).await.unwrap();
+    let mut kit = TestKit::with_bus("shop", |bus| bus.publish_middleware(tracer("bus"))).await.unwrap();
     let jobs = Subscription::new("jobs").on(handler).middleware(tracer("own")).publish_middleware(tracer("own"));
     kit.start(Runtime::builder(kit.bus()).middleware(tracer("a")).subscription(jobs).middleware(tracer("b")))
         .await

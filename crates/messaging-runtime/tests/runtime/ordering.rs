@@ -1,7 +1,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use messaging_inmemory::InMemory;
+use messaging_inmemory::InMemoryTransport;
 use messaging_runtime::{Context, Failure, RetryPolicy, Runtime, Subscription};
 use parking_lot::Mutex;
 use tokio::time::sleep;
@@ -49,7 +49,7 @@ async fn each_key_runs_in_order_and_alone_on_several_instances_while_keys_overla
         Ok(())
     }
     let watch = Watch { running: Mutex::default(), clashes: Seen::new(), overlaps: Seen::new(), done: Seen::new() };
-    let (watch, broker) = (std::sync::Arc::new(watch), InMemory::new());
+    let (watch, broker) = (std::sync::Arc::new(watch), InMemoryTransport::new());
     let mut hosts = Vec::new();
     bus(broker.clone()).await.publish_many(&steps(10, 5000)).await;
     for _ in 0..3 {
@@ -78,7 +78,7 @@ async fn a_retrying_key_holds_back_only_itself_and_a_dead_letter_lets_it_move_on
 
 #[tokio::test(start_paused = true)]
 async fn a_live_worker_keeps_its_message_for_many_leases() {
-    let (broker, seen) = (InMemory::new(), Seen::new());
+    let (broker, seen) = (InMemoryTransport::new(), Seen::new());
     let slow = async |job: Job, cx: Context<Seen<Job>>| -> Handled {
         cx.state().add(job);
         sleep(secs(60)).await;
@@ -95,7 +95,7 @@ async fn a_live_worker_keeps_its_message_for_many_leases() {
 
 #[tokio::test(start_paused = true)]
 async fn slow_handlers_leave_the_backlog_to_other_instances() {
-    let (broker, seen) = (InMemory::new(), Seen::new());
+    let (broker, seen) = (InMemoryTransport::new(), Seen::new());
     let slow = async |_: Job, cx: Context<Seen<String>>| -> Handled {
         sleep(secs(10)).await;
         cx.state().add(cx.bus().instance().to_string());

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
-use messaging_inmemory::InMemory;
+use messaging_inmemory::InMemoryTransport;
 use messaging_runtime::{
     Bus, Context, ErrorKind, Failure, HandlerError, Runtime, Status, Subscription, Task, TaskContext,
 };
@@ -12,7 +12,7 @@ use crate::ordering::{assert_first_runs_in_order, steps};
 use crate::support::*;
 
 async fn faulty_bus() -> (Arc<Faulty>, Bus, Bus) {
-    let broker = InMemory::new();
+    let broker = InMemoryTransport::new();
     let faulty = Arc::new(Faulty::on(&broker));
     (faulty.clone(), bus(faulty as Arc<dyn messaging_ports::Transport>).await, bus(broker).await)
 }
@@ -151,7 +151,8 @@ async fn a_task_that_dies_is_reported_and_restarted() {
         }
     }
     let starts = Seen::new();
-    let running = Running::start(Runtime::builder(&bus(InMemory::new()).await).task(Fragile(starts.clone()))).await;
+    let running =
+        Running::start(Runtime::builder(&bus(InMemoryTransport::new()).await).task(Fragile(starts.clone()))).await;
     starts.at_least(2).await;
     let health = serde_json::to_value(running.handle.health()).unwrap();
     assert_eq!(health["components"][1]["status"], "down");

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 use futures::{FutureExt, TryStreamExt};
-use messaging_inmemory::{InMemory, InMemoryOptions};
+use messaging_inmemory::{InMemoryOptions, InMemoryTransport};
 use messaging_ports::{Capabilities, Transport};
 use messaging_runtime::core::{DomainEvents, Publisher, Sender, Subscriber, Timestamp};
 use messaging_runtime::testing::TestKit;
@@ -94,7 +94,7 @@ async fn errors_say_whether_the_message_may_be_stored() {
 async fn a_full_queue_is_reported_as_such() {
     let mut options = InMemoryOptions::default();
     options.capacity = 1;
-    let bus = bus(InMemory::with_options(options)).await;
+    let bus = bus(InMemoryTransport::with_options(options)).await;
     let _not_running = Runtime::builder(&bus).subscribe("idle", accept::<Job>).build().await.unwrap();
     bus.publish(&Job(1)).await.unwrap();
     assert_eq!(bus.publish(&Job(2)).await.unwrap_err().code(), "MESSAGING_UNAVAILABLE_002");
@@ -118,7 +118,7 @@ async fn what_the_transport_cannot_honour_is_an_error() {
 #[tokio::test(start_paused = true)]
 async fn options_reach_the_envelope_and_bad_ones_are_refused() {
     let kit = TestKit::new("shop").await.unwrap();
-    let publish = kit.bus().publish(&Job(1)).id("one").subject("s").key("k").correlation("c").topic("elsewhere");
+    let publish = kit.bus().publish(&Job(1)).id("one").subject("s").key("k").correlation_id("c").topic("elsewhere");
     assert_eq!(publish.header("Priority", 2).extension("region", "eu").await.unwrap().id(), "one");
     let record = &kit.published()[0];
     let sent = &record.envelope;
@@ -189,7 +189,7 @@ async fn domain_events_go_out_together_or_stay_in_their_buffer() {
 
 #[tokio::test(start_paused = true)]
 async fn close_finishes_writes_and_then_refuses_work() {
-    let broker = InMemory::new();
+    let broker = InMemoryTransport::new();
     let faulty = Faulty::on(&broker);
     faulty.switches().send_times = vec![secs(5)];
     let closing = bus(faulty).await;
@@ -204,7 +204,7 @@ async fn close_finishes_writes_and_then_refuses_work() {
 async fn a_handler_can_publish_to_its_own_queue_while_a_producer_keeps_it_full() {
     let mut options = InMemoryOptions::default();
     options.capacity = 50;
-    let (bus, seen) = (bus(InMemory::with_options(options)).await, Seen::new());
+    let (bus, seen) = (bus(InMemoryTransport::with_options(options)).await, Seen::new());
     let handler = async |job: Job, cx: messaging_runtime::Context<Seen<Job>>| -> Handled {
         if job.0 == 0 { Ok(cx.publish(&Job(1)).map(drop)?) } else { note(job, cx).await }
     };

@@ -15,7 +15,7 @@ async fn context_follows_the_work_and_does_not_leak() {
         assert_eq!(Scope::current().tenant(), cx.envelope().tenant());
         cx.bus().publish(&Note(job.0)).await?;
         cx.publish(&Note(job.0))?;
-        cx.publish_with(&Note(job.0), |note| note.correlation("own"))?;
+        cx.publish_with(&Note(job.0), |note| note.correlation_id("own"))?;
         Ok(())
     };
     let kit = kit(|host| host.subscription(Subscription::new("jobs").on(handler).concurrency(1))).await;

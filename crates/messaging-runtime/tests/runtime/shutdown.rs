@@ -1,4 +1,4 @@
-use messaging_inmemory::InMemory;
+use messaging_inmemory::InMemoryTransport;
 use messaging_runtime::testing::TestKit;
 use messaging_runtime::{Context, ErrorKind, Runtime, Status, Subscription};
 use tokio::time::{Instant, sleep};
@@ -36,7 +36,7 @@ async fn shutdowns_spend_no_attempts_whether_the_handler_gives_way_or_is_dropped
         }
         Err("interrupted".into())
     };
-    let bus = bus(InMemory::new()).await;
+    let bus = bus(InMemoryTransport::new()).await;
     bus.publish_many(&steps(2, 4)).await;
     for _ in 0..5 {
         let runtime = Runtime::builder(&bus).state(seen.clone()).subscribe("steps", handler).build().await.unwrap();
@@ -52,7 +52,7 @@ async fn shutdowns_spend_no_attempts_whether_the_handler_gives_way_or_is_dropped
 
 #[tokio::test(start_paused = true)]
 async fn dropping_the_runtime_gives_its_messages_back_at_once() {
-    let (bus, seen) = (bus(InMemory::new()).await, Seen::new());
+    let (bus, seen) = (bus(InMemoryTransport::new()).await, Seen::new());
     let hang = async |_: Job| -> Handled { std::future::pending().await };
     let first = Running::start(Runtime::builder(&bus).subscribe("jobs", hang)).await;
     bus.publish(&Job(1)).await.unwrap();
@@ -82,7 +82,7 @@ async fn a_paused_subscription_starts_nothing_and_loses_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn other_instances_take_the_keys_of_a_paused_one() {
-    let (broker, seen) = (InMemory::new(), Seen::new());
+    let (broker, seen) = (InMemoryTransport::new(), Seen::new());
     let (one, two) = (bus(broker.clone()).await, bus(broker).await);
     let paused = Running::start(Runtime::builder(&one).subscribe("steps", accept::<Step>)).await;
     let _other = Running::start(Runtime::builder(&two).state(seen.clone()).subscribe("steps", note::<Step>)).await;

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use anyhow::{Context, Result};
 use messaging_outbox::{Dialect, OutboxOptions, Setup};
 use messaging_runtime::Status;
-use messaging_saga::{Filter, SagaAdmin};
+use messaging_saga::{SagaAdmin, SagaFilter};
 use test_servers::{Tests, eventually};
 
 use crate::cases;
@@ -131,17 +131,18 @@ async fn an_operator_lists_and_shows_instances(kind: Kind) -> Result<()> {
 
     let summary: Vec<_> = admin.summary().await?.into_iter().map(|one| (one.saga, one.running, one.exact)).collect();
     assert_eq!(summary, [("tally".into(), 2, true), ("zoo".into(), 1, true)]);
-    let all = Filter::default();
-    let pages: [(_, _, &[&str]); 7] = [
-        (all, 2, &["B", "a"]),
-        (Filter { after: Some(("tally", "a")), ..all }, 9, &["c", "A"]),
-        (Filter { running_only: true, ..all }, usize::MAX, &["B", "c", "A"]),
-        (Filter { saga: Some("tally"), after: Some(("tally", "B")), running_only: true }, 9, &["c"]),
-        (Filter { saga: Some("zoo"), after: Some(("tally", "c")), ..all }, 9, &["A"]),
-        (Filter { saga: Some("tally"), after: Some(("zoo", "A")), ..all }, 9, &[]),
-        (all, 0, &[]),
+    let pages: [(_, _, _, _, &[&str]); 7] = [
+        (None, None, false, 2, &["B", "a"]),
+        (None, Some(("tally", "a")), false, 9, &["c", "A"]),
+        (None, None, true, usize::MAX, &["B", "c", "A"]),
+        (Some("tally"), Some(("tally", "B")), true, 9, &["c"]),
+        (Some("zoo"), Some(("tally", "c")), false, 9, &["A"]),
+        (Some("tally"), Some(("zoo", "A")), false, 9, &[]),
+        (None, None, false, 0, &[]),
     ];
-    for (filter, limit, ids) in pages {
+    for (saga, after, running_only, limit, ids) in pages {
+        let mut filter = SagaFilter::default();
+        (filter.saga, filter.after, filter.running_only) = (saga, after, running_only);
         assert_eq!(admin.list(filter, limit).await?.iter().map(|row| &row.id).collect::<Vec<_>>(), ids, "{filter:?}");
     }
 
@@ -150,7 +151,7 @@ async fn an_operator_lists_and_shows_instances(kind: Kind) -> Result<()> {
     assert_eq!((a.steps, a.ignored, (kept.as_secs() + 1800) / 3600), (2, 1, 7 * 24));
     assert_eq!((c.kept_until, c.timeouts[0].identity.as_str()), (None, "urn:message:test:ring"));
     assert!(c.state.len() > 2000 && c.started <= c.updated && c.updated < c.timeouts[0].due);
-    assert_eq!(admin.list(all, 9).await?[2].state, c.state[..1000]);
+    assert_eq!(admin.list(SagaFilter::default(), 9).await?[2].state, c.state[..1000]);
     assert_eq!(admin.show("tally", "missing").await?, None);
     Ok(())
 }

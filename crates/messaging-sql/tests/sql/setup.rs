@@ -50,7 +50,7 @@ async fn checking_creates_nothing(place: &Place) -> Outcome {
 }
 
 async fn the_printed_migration_is_enough(place: &Place) -> Outcome {
-    place.execute(&transport(&place.url, |_| {})?.migration_sql(0)).await?;
+    place.execute(&transport(&place.url, |_| {})?.migration_script(0)).await?;
     let bus = place.start_with(|options| options.setup = Setup::Check).await?;
     publish(&bus, "orders", 0..2).await?;
     assert_eq!(consume(&*bus.open(&spec("orders", "a")).await?, 2).await?, [0, 1]);

@@ -46,7 +46,7 @@ async fn greet(_: Greet, cx: Context) -> anyhow::Result<String> {
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let bus = Bus::builder("shop", connect("memory://").await?).middleware(Stamp).build().await?;
+    let bus = Bus::builder("shop", connect("memory://").await?).publish_middleware(Stamp).build().await?;
     let runtime = Runtime::builder(&bus)
         .middleware(CircuitBreaker::new(5, Duration::from_secs(30)))
         .middleware(LoadAccount)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use messaging_core::{Destination, Envelope, ErrorKind};
-use messaging_inmemory::InMemory;
+use messaging_inmemory::InMemoryTransport;
 use messaging_ports::{
     Admin, Capabilities, Capability, Fault, Inbound, Node, Outbound, Outgoing, QueueSpec, Receipt, Transport,
     async_trait,
@@ -74,7 +74,7 @@ fn number(envelope: &Envelope) -> i64 {
 /// It claims to be durable, and has no scheduler.
 #[derive(Debug, Default)]
 pub(crate) struct Wire {
-    memory: InMemory,
+    memory: InMemoryTransport,
     pub(crate) tap: Arc<Tap>,
     /// While a test holds this, sends on this connection hang.
     pub(crate) gate: Arc<RwLock<()>>,
