@@ -21,6 +21,16 @@ fn a_new_event_has_a_uuid_v7_of_its_time() {
 }
 
 #[test]
+fn a_copy_can_get_another_source_and_type() {
+    let original = fresh();
+    let mut copy = original.clone();
+    copy.set_source(&"/gateway".parse().unwrap()).unwrap();
+    copy.set_type(&"forwarded".parse().unwrap()).unwrap();
+    assert_eq!((copy.id(), copy.source(), copy.ty()), (original.id(), "/gateway", "forwarded"));
+    assert_eq!((original.source(), original.ty()), ("/shop", "placed"));
+}
+
+#[test]
 fn well_known_extensions_have_typed_accessors_and_fixed_names() {
     let (expiry, reply_to) = (Timestamp::UNIX_EPOCH, "memory://reply/a".parse::<Address>().unwrap());
     let mut envelope = event("");
