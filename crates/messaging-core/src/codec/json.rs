@@ -6,20 +6,15 @@ use crate::limits::{self, MAX_NESTING};
 use crate::{Error, Result};
 
 pub(crate) fn encode<T: Serialize>(message: &T, out: &mut Vec<u8>) -> Result<()> {
-    serde_json::to_writer(&mut *out, message).map_err(|error| Error::envelope(super::describe(&error.to_string())))?;
+    super::long_strings::write(message, out).map_err(|error| Error::envelope(super::describe(&error.to_string())))?;
     check_nesting(out)
 }
 
+/// `data` must have passed [`check_nesting`]: serde_json's own limit is one level short of ours, and is turned off.
 pub(crate) fn decode<T: DeserializeOwned>(data: &[u8]) -> Result<T> {
-    let mut deserializer = serde_json::Deserializer::from_str(readable(data)?);
-    // serde_json's own limit is one level short of ours, which `readable` has checked.
+    let mut deserializer = serde_json::Deserializer::from_str(text(data)?);
     deserializer.disable_recursion_limit();
     T::deserialize(&mut deserializer).and_then(|message| deserializer.end().map(|()| message)).map_err(problem)
-}
-
-fn readable(data: &[u8]) -> Result<&str> {
-    check_nesting(data)?;
-    text(data)
 }
 
 /// The text of a JSON document, without the byte order mark that some Windows libraries write.

@@ -1,6 +1,7 @@
 //! Payload formats for serde types. JSON is built in, and XML comes with the `xml` feature.
 
 pub(crate) mod json;
+mod long_strings;
 mod problem;
 #[cfg(feature = "xml")]
 mod xml;

@@ -17,6 +17,7 @@ use crate::{Envelope, ExtensionNames, Result};
 #[cfg(feature = "http")]
 pub(crate) use read::batch as read_batch;
 pub(crate) use read::event as read_event;
+pub(crate) use scan::needs_escape;
 pub(crate) use write::event as write_event;
 
 /// The content type of one event.

@@ -203,6 +203,6 @@ fn plain_length(bytes: &[u8]) -> usize {
 
 /// Whether a JSON string cannot hold `byte` as it is.
 #[inline(always)]
-pub(super) fn needs_escape(byte: u8) -> bool {
+pub(crate) fn needs_escape(byte: u8) -> bool {
     (byte == b'"') | (byte == b'\\') | (byte < b' ')
 }

@@ -106,9 +106,9 @@ impl<M: Message> MessageType<M> {
     pub fn decode(&self, envelope: &Envelope) -> Result<M> {
         let content_type = envelope.content_type().unwrap_or(media_type::JSON);
         let decoded = if content_type == self.content_type {
-            self.format.decode(envelope.data())
+            self.format.decode(envelope)
         } else {
-            self.serialization.format(content_type, &self.codecs)?.decode(envelope.data())
+            self.serialization.format(content_type, &self.codecs)?.decode(envelope)
         };
         decoded.map_err(|error| failed("decode", self.identity(), error))
     }

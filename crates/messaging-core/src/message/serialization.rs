@@ -2,13 +2,14 @@ use std::any::type_name;
 use std::fmt;
 use std::sync::Arc;
 
+#[cfg(feature = "protobuf")]
 use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::codec::{self, Codecs, Selected};
 use crate::error::Quoted;
-use crate::{BoxError, Codec, Error, ErrorKind, Result, media_type};
+use crate::{BoxError, Codec, Envelope, Error, ErrorKind, Result, media_type};
 
 type Encode<M> = fn(&M, &mut Vec<u8>) -> Result<()>;
 
@@ -110,11 +111,13 @@ impl<M> Format<M> {
         }
     }
 
-    pub(super) fn decode(&self, data: Option<&Bytes>) -> Result<M> {
+    pub(super) fn decode(&self, envelope: &Envelope) -> Result<M> {
+        let data = envelope.data();
         match self {
             // An event without data is read as `null`, which suits unit types.
             Self::Json(_, decode) => match data {
-                Some(data) => decode(data),
+                Some(data) if envelope.contents().data_is_checked_json => decode(data),
+                Some(data) => codec::json::check_nesting(data).and_then(|()| decode(data)),
                 None => decode(b"null").map_err(|_| Error::envelope("the event has no data")),
             },
             Self::Erased(codec, _, deserialize) => {

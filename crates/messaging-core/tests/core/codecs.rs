@@ -1,9 +1,14 @@
+use std::collections::BTreeMap;
+
 use messaging_core::ErrorKind::{DuplicateRegistration, InvalidEnvelope, MissingCodec, TooLarge};
 use messaging_core::codec::{Visit, erased_serde};
 use messaging_core::{BoxError, Bytes, Codec, Contract, Envelope, Foreign, Message, Protobuf, Registry, Result};
+use proptest::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
+use crate::strategies::{characters, seeded};
 use crate::{assert_refused, fresh, source};
 
 #[derive(Debug, PartialEq, Serialize, Deserialize, Message)]
@@ -156,4 +161,31 @@ fn a_message_over_the_limit_is_refused_and_the_next_is_clean() {
     let half_written = Foreign((1, std::collections::BTreeMap::from([((1, 2), 3)])));
     assert_refused(encode(&half_written, "application/json"), InvalidEnvelope, "key must be a string");
     assert_eq!(encode(&7_u8, "application/json").unwrap().data().unwrap(), "7");
+}
+
+/// Every place in which serde can meet a string.
+#[derive(Serialize, Deserialize, Message)]
+enum Shape {
+    Text(String),
+    Tuple(String, std::ffi::CString),
+    Many(Vec<Shape>),
+    Fields { maybe: Option<String>, map: BTreeMap<String, String>, raw: Box<RawValue>, wide: i128 },
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn long_strings_are_written_as_serde_json_writes_them(
+        head in characters("aé😀\u{7f}", 0..80),
+        middle in characters("a\"\\\n\u{1f}", 0..2),
+        tail in characters("b ", 0..80),
+    ) {
+        let text = || format!("{head}{middle}{tail}");
+        let raw = RawValue::from_string(format!("[1,{tail}2]").replace('b', " ")).unwrap();
+        let fields = Shape::Fields { maybe: Some(text()), map: [(text(), text())].into(), raw, wide: i128::MIN };
+        let shape = Shape::Many(vec![Shape::Text(text()), Shape::Tuple(text(), c"bytes".into()), fields]);
+        let envelope = encode(&shape, "application/json").unwrap();
+        prop_assert_eq!(&envelope.data().unwrap()[..], serde_json::to_vec(&shape).unwrap());
+    }
 }

@@ -31,7 +31,7 @@ pub(crate) fn header_value() -> impl Strategy<Value = HeaderValue> {
     ]
 }
 
-fn characters(alphabet: &str, length: std::ops::Range<usize>) -> impl Strategy<Value = String> + use<> {
+pub(crate) fn characters(alphabet: &str, length: std::ops::Range<usize>) -> impl Strategy<Value = String> + use<> {
     vec(select(alphabet.chars().collect::<Vec<_>>()), length).prop_map(String::from_iter)
 }
 
