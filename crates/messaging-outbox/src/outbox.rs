@@ -206,8 +206,8 @@ pub struct InTransaction<'a, DB: Database> {
 }
 
 impl<'a, DB: Database> Sink<'a> for InTransaction<'a, DB> {
-    fn store(self, _: &'a Bus, message: Prepared) -> BoxFuture<'a, Result<()>> {
-        Box::pin(self.outbox.store(self.connection, vec![message]))
+    fn store(self, _: &'a Bus, message: Prepared) -> impl Future<Output = Result<()>> + Send + 'a {
+        self.outbox.store(self.connection, vec![message])
     }
 }
 

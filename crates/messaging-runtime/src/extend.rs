@@ -5,7 +5,6 @@
 //! - To offer another form of handler, return a [`Registration`].
 //! - To run something in the background, implement [`Task`](crate::Task).
 
-use futures::future::BoxFuture;
 use messaging_core::{Destination, DomainEvents, Envelope, Message, Result, Timestamp, Topic};
 use messaging_ports::Outgoing;
 
@@ -28,7 +27,7 @@ pub struct Prepared {
 /// Where an awaited [`Publish`](crate::Publish) puts its message.
 pub trait Sink<'a>: Send + 'a {
     /// Stores the message, and tells the publish middleware the result with [`report_stored`].
-    fn store(self, bus: &'a Bus, message: Prepared) -> BoxFuture<'a, Result<()>>;
+    fn store(self, bus: &'a Bus, message: Prepared) -> impl Future<Output = Result<()>> + Send + 'a;
 }
 
 /// Prepares a message for its topic.

@@ -187,8 +187,8 @@ impl<K> fmt::Debug for Publish<'_, K> {
 pub struct Direct;
 
 impl<'a> Sink<'a> for Direct {
-    fn store(self, bus: &'a Bus, message: Prepared) -> BoxFuture<'a, Result<()>> {
-        Box::pin(bus.store_one(message, Some(bus.options().publish_timeout)))
+    fn store(self, bus: &'a Bus, message: Prepared) -> impl Future<Output = Result<()>> + Send + 'a {
+        bus.store_one(message, Some(bus.options().publish_timeout))
     }
 }
 

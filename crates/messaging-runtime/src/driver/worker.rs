@@ -15,8 +15,10 @@ use tokio::time::Instant;
 use super::{Consumer, Decision, Driver, Job, State};
 
 const LONGEST_RUN: usize = 64;
-/// How long a run may last. It is also how late a worker may notice a pause, a stop or a lost lease.
+/// How long a run may last, give or take a few handlers. It is also how late a worker may notice a pause, a stop or a lost lease.
 const QUICK: Duration = Duration::from_micros(200);
+/// Reading the clock costs a good part of what a quick handler does, so it is read once for this many.
+const CLOCK_EVERY: usize = 4;
 
 /// The messages that a worker has taken at once. Runs grow while handlers succeed quickly and without waiting, which
 /// spares them the lock; at the first that does not, the rest go back for other workers.
@@ -91,8 +93,11 @@ impl<C: Consumer> Driver<C> {
                         attempt.await
                     }
                 };
-                quick = quick && matches!(decision, Decision::Ack) && began.elapsed() < QUICK;
+                quick &= matches!(decision, Decision::Ack);
                 run.finished.push((job, decision));
+                if run.waiting.len().is_multiple_of(CLOCK_EVERY) {
+                    quick = quick && began.elapsed() < QUICK;
+                }
             }
             run.length = if quick { LONGEST_RUN.min(run.length * 2) } else { 1 };
             // Longer turns than a publisher's keep the backlog short, and so in the processor's cache.

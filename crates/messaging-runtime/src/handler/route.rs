@@ -64,10 +64,13 @@ impl Local<Route> {
                 let delivery = Arc::new(Delivery::new(self.clone(), envelope.clone(), job));
                 let span = telemetry::process_span(&delivery);
                 let timer = self.meters.start();
-                let work = guarded(self.attempt(&delivery));
-                let result = Scope::of(delivery.clone()).run(work).instrument(span.clone()).await;
+                let result = {
+                    // Pinned here, so that each wrapper moves a pointer and not the whole attempt.
+                    let attempt = pin!(self.attempt(&delivery));
+                    let work = Scope::of(delivery.clone()).run(guarded(attempt));
+                    if span.is_disabled() { work.await } else { work.instrument(span.clone()).await }
+                };
                 self.meters.finish(timer, &span, result.as_ref().err());
-                delivery.end();
                 result.map_or_else(|error| span.in_scope(|| self.judge(&delivery, &error)), |()| Decision::Ack)
             }
             Err(decision) => decision,
@@ -128,6 +131,7 @@ impl Route {
     }
 
     fn judge(&self, delivery: &Delivery, error: &HandlerError) -> Decision {
+        delivery.end();
         let text = scrub(&error.to_string());
         if error.find::<Undecodable>().is_some() {
             return Decision::Dead(DeadReason::new(Cause::Undecodable, &text));

@@ -9,23 +9,29 @@ use messaging_ports::Outgoing;
 pub(crate) use meters::{ProcessMeters, SendMeters};
 use tracing::Span;
 use tracing::field::Empty;
+use tracing::level_filters::LevelFilter;
 
 use crate::{Delivery, Scope};
 
 macro_rules! messaging_span {
     ($operation:literal, $kind:literal, $scheme:expr, $destination:expr, $($fields:tt)*) => {
-        tracing::info_span!(
-            $operation,
-            otel.name = format_args!(concat!($operation, " {}"), $destination),
-            otel.kind = $kind,
-            otel.status_code = Empty,
-            messaging.system = $scheme,
-            messaging.operation.name = $operation,
-            "messaging.operation.type" = $operation,
-            messaging.destination.name = $destination,
-            "error.type" = Empty,
-            $($fields)*
-        )
+        // Where some crate turns on tracing's `log` feature, as sqlx does, even a disabled span gathers its fields.
+        if LevelFilter::current() < LevelFilter::INFO {
+            Span::none()
+        } else {
+            tracing::info_span!(
+                $operation,
+                otel.name = format_args!(concat!($operation, " {}"), $destination),
+                otel.kind = $kind,
+                otel.status_code = Empty,
+                messaging.system = $scheme,
+                messaging.operation.name = $operation,
+                "messaging.operation.type" = $operation,
+                messaging.destination.name = $destination,
+                "error.type" = Empty,
+                $($fields)*
+            )
+        }
     };
 }
 
