@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use messaging_core::{Subscriber, Topic};
-use messaging_inmemory::{InMemory, InMemoryOptions};
+use messaging_inmemory::{InMemoryOptions, InMemoryTransport};
 use messaging_ports::{Capability, Transport};
 use messaging_runtime::{Bus, Contract};
 use messaging_sql::SqlOptions;
@@ -19,7 +19,7 @@ pub struct Site {
     pub url: String,
     pub topic: String,
     pub load: Load,
-    memory: Option<InMemory>,
+    memory: Option<InMemoryTransport>,
 }
 
 pub fn subscription_name(subscriber: usize) -> String {
@@ -35,7 +35,7 @@ impl Site {
         if let Flow::Replay(_) = load.flow {
             (options.history, options.history_bytes) = (options.capacity, options.capacity_bytes);
         }
-        let memory = url.starts_with("memory:").then(|| InMemory::with_options(options));
+        let memory = url.starts_with("memory:").then(|| InMemoryTransport::with_options(options));
         Self { url: url.to_owned(), topic, load, memory }
     }
 
@@ -55,7 +55,7 @@ impl Site {
         }
         let mut builder = Bus::builder(service, self.connect().await?).message(contract);
         if self.load.twist == Twist::Middleware {
-            builder = builder.middleware(PassOn);
+            builder = builder.publish_middleware(PassOn);
         }
         Ok(builder.build().await?)
     }
