@@ -43,12 +43,17 @@ async fn handle<M: Freight>(message: M, cx: Context<Desk>) -> Result<M::Reply, H
     let order = message.into_order();
     match cx.state().load.handler {
         _ if REJECTING.load(Relaxed) => return Err(Failure::permanent("rejected on purpose").into()),
-        Handler::Failing if order.id.is_multiple_of(100) && cx.attempt() == 1 => return Err("failed on purpose".into()),
+        Handler::Failing if is_unlucky(order.id) && cx.attempt() == 1 => return Err("failed on purpose".into()),
         Handler::Slow => sleep(SLOW_WAIT).await,
         _ => {}
     }
     cx.state().record(&order);
     Ok(M::reply())
+}
+
+/// Scattered, so that it is not always the same keys that fail.
+fn is_unlucky(id: u64) -> bool {
+    (id.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32).is_multiple_of(100)
 }
 
 async fn handle_many<M: Freight>(messages: Vec<(M, Context<Desk>)>) -> Vec<Result<M::Reply, HandlerError>> {

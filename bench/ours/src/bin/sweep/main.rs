@@ -107,7 +107,10 @@ fn sweep(args: &Args, chosen: &[&Case]) -> Result<()> {
             }
         }
     }
-    ensure!(missed.is_empty(), "missed: {}", missed.join("; "));
+    if !missed.is_empty() {
+        println!("missed: {}", missed.join("; "));
+        std::process::exit(1);
+    }
     Ok(())
 }
 
