@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use serde_json::json;
 use tempfile::TempDir;
-use test_servers::rabbitmq::{RabbitMqTransport, Release};
+use test_servers::rabbitmq::{RabbitMq, Release};
 use test_servers::{Need, Port, Server, find_program, output_of};
 use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
@@ -32,7 +32,7 @@ impl Broker {
         let files = TempDir::new()?;
         make_certificates(files.path())?;
         fs::write(files.path().join("definitions.json"), definitions().to_string())?;
-        let mut recipe = RabbitMqTransport::new(release)?
+        let mut recipe = RabbitMq::new(release)?
             .setting("max_message_size", LARGEST_BODY)
             .setting("load_definitions", "{folder}/definitions.json")
             .setting("listeners.ssl.default", &format!("127.0.0.1:{}", tls_port.number()))
