@@ -58,10 +58,10 @@ CREATE TABLE IF NOT EXISTS {p}inbox (
     KEY by_expires (expires)
 ) ENGINE = InnoDB;
 
--- `seen` is when an instance that has this rule last showed itself.
+-- Unless it is 0, `doubted` is when an instance with another rule asked whether any still has this one.
 CREATE TABLE IF NOT EXISTS {p}recurring (
     name VARBINARY(128) PRIMARY KEY,
     rule BLOB NOT NULL,
     due BIGINT NOT NULL,
-    seen BIGINT NOT NULL
+    doubted BIGINT NOT NULL
 ) ENGINE = InnoDB;

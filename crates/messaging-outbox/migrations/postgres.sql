@@ -94,5 +94,5 @@ BEGIN
     END IF;
 END $$;
 
--- `seen` is when an instance that has this rule last showed itself.
-CREATE TABLE {p}recurring (name TEXT PRIMARY KEY, rule TEXT NOT NULL, due BIGINT NOT NULL, seen BIGINT NOT NULL);
+-- Unless it is 0, `doubted` is when an instance with another rule asked whether any still has this one.
+CREATE TABLE {p}recurring (name TEXT PRIMARY KEY, rule TEXT NOT NULL, due BIGINT NOT NULL, doubted BIGINT NOT NULL);

@@ -55,5 +55,5 @@ CREATE TABLE {p}outbox_dead (
 CREATE TABLE {p}inbox (mark BLOB PRIMARY KEY, expires INTEGER NOT NULL) WITHOUT ROWID;
 CREATE INDEX {n}inbox_expires ON {p}inbox (expires);
 
--- `seen` is when an instance that has this rule last showed itself.
-CREATE TABLE {p}recurring (name TEXT PRIMARY KEY, rule TEXT NOT NULL, due INTEGER NOT NULL, seen INTEGER NOT NULL);
+-- Unless it is 0, `doubted` is when an instance with another rule asked whether any still has this one.
+CREATE TABLE {p}recurring (name TEXT PRIMARY KEY, rule TEXT NOT NULL, due INTEGER NOT NULL, doubted INTEGER NOT NULL);

@@ -14,6 +14,8 @@ use sealed::Driver;
 pub(crate) use sealed::Sql;
 pub use sealed::{Arg, Row};
 
+use crate::guard::{Guarded, Terms};
+
 pub(crate) type Heard<'a> = &'a (dyn Fn() + Sync);
 
 /// A database that can hold an outbox: `sqlx::Sqlite`, `sqlx::Postgres` or `sqlx::MySql`, each behind its feature.
@@ -270,6 +272,15 @@ impl<DB: Database> Atomic for On<DB, Transaction<'_, DB>> {
     }
 }
 
+impl<DB: Database> Atomic for On<DB, Guarded<DB>> {
+    fn commit<'a>(self: Box<Self>) -> BoxFuture<'a, sqlx::Result<()>>
+    where
+        Self: 'a,
+    {
+        Box::pin(self.0.commit())
+    }
+}
+
 struct LeaseOn<'a, DB: Database> {
     connection: &'a mut DB::Connection,
     lease: &'a NamedLease,
@@ -301,6 +312,7 @@ pub(crate) trait Source: Send + Sync {
     async fn borrow(&self) -> sqlx::Result<Box<dyn Session>>;
     /// A connection that the pool set up, and no longer counts.
     async fn take(&self) -> sqlx::Result<Box<dyn Session>>;
+    async fn begin(&self, terms: Terms) -> sqlx::Result<Box<dyn Atomic>>;
     async fn listen(&self, channel: &str, heard: Heard<'_>) -> sqlx::Result<()>;
     fn is_closed(&self) -> bool;
 }
@@ -313,6 +325,10 @@ impl<DB: Database> Source for Pool<DB> {
 
     async fn take(&self) -> sqlx::Result<Box<dyn Session>> {
         Ok(Box::new(On::<DB, _>::new(Box::new(self.acquire().await?.detach()))))
+    }
+
+    async fn begin(&self, terms: Terms) -> sqlx::Result<Box<dyn Atomic>> {
+        Ok(Box::new(On::<DB, _>::new(Guarded::begin(self, terms).await?)))
     }
 
     async fn listen(&self, channel: &str, heard: Heard<'_>) -> sqlx::Result<()> {

@@ -6,6 +6,7 @@ use messaging_db::{Dialect, Namespace};
 
 use crate::database::Sql;
 pub use crate::database::{Arg, Row};
+use crate::guard::Guarded;
 pub use crate::inbox::own::{Marked, OwnInbox};
 use crate::tables::render;
 use crate::{Database, Outbox, OutboxOptions};
@@ -34,6 +35,14 @@ impl Statement {
         DB::run_change(connection, self.0.clone(), arguments)
     }
 
+    /// Runs it in a transaction of its own, at `READ COMMITTED`, and returns how many rows matched.
+    pub async fn change_alone<DB: Database>(&self, outbox: &Outbox<DB>, arguments: &[Arg<'_>]) -> sqlx::Result<u64> {
+        let _turn = outbox.shared.tables.turn_to_write().await;
+        let mut tx = Guarded::begin(outbox.pool(), outbox.shared.own_terms()).await?;
+        let matched = self.change::<DB>(&mut tx, arguments).await?;
+        tx.commit().await.map(|()| matched)
+    }
+
     /// Runs it, and returns its rows.
     pub fn query<'c, DB: Database>(
         &self,
@@ -47,10 +56,4 @@ impl Statement {
 /// Where `options` put the tables.
 pub fn namespace(options: &OutboxOptions, dialect: Dialect) -> Result<Namespace> {
     options.namespace(dialect)
-}
-
-/// On SQLite, waits for this process's turn to write, which lasts until the result is dropped. Call it before taking a
-/// connection.
-pub async fn turn_to_write<DB: Database>(outbox: &Outbox<DB>) -> impl Send {
-    outbox.shared.tables.turn_to_write().await
 }

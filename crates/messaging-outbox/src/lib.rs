@@ -17,6 +17,7 @@ mod error;
 // For messaging-saga, which is pinned to this version.
 #[doc(hidden)]
 pub mod extend;
+mod guard;
 mod hash;
 mod inbox;
 mod monitor;

@@ -12,15 +12,19 @@ use messaging_runtime::extend::{Prepared, report_stored};
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, sleep};
 
-use crate::OutboxOptions;
 use crate::database::Session;
 use crate::error::failed;
+use crate::guard::Terms;
 use crate::hash::LineId;
+use crate::inbox::blame::Mishaps;
+use crate::recurring::roll::LatestRoll;
 use crate::relay::signals::Signals;
 use crate::tables::Tables;
+use crate::{Isolation, OutboxOptions};
 
 /// Notifying takes a lock that the whole server shares, and a relay that has just had work looks again by itself.
 const BETWEEN_ANNOUNCEMENTS: Duration = Duration::from_millis(10);
+const SHORTEST_IDLE_LIMIT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Shared {
     pub(crate) bus: Bus,
@@ -30,6 +34,8 @@ pub(crate) struct Shared {
     /// How many transactional handlers may hold a connection at once.
     pub(crate) most_handlers: usize,
     pub(crate) handlers: Semaphore,
+    pub(crate) mishaps: Mishaps,
+    pub(crate) schedules: LatestRoll,
     /// Whether a check for a missing relay is pending.
     pub(crate) watching: AtomicBool,
     announcement_waits: AtomicBool,
@@ -49,6 +55,8 @@ impl Shared {
             signals: Signals::default(),
             most_handlers,
             handlers: Semaphore::new(most_handlers.min(Semaphore::MAX_PERMITS)),
+            mishaps: Mishaps::default(),
+            schedules: LatestRoll::default(),
             watching: AtomicBool::new(false),
             announcement_waits: AtomicBool::new(false),
             announcing: Mutex::default(),
@@ -58,6 +66,16 @@ impl Shared {
     /// A name for one of this outbox's tasks. A runtime may host several outboxes.
     pub(crate) fn task_name(&self, job: &str) -> String {
         format!("outbox {job} ({})", self.tables.label)
+    }
+
+    /// For a transaction whose statements are all a library's own, and follow each other at once.
+    pub(crate) fn own_terms(&self) -> Terms {
+        Terms {
+            isolation: Some(Isolation::ReadCommitted),
+            idle_limit: self.options.own_lease().max(SHORTEST_IDLE_LIMIT),
+            own_limits: self.tables.own_limits,
+            armed: false,
+        }
     }
 
     /// Writes the messages in as few rows as their order allows.

@@ -43,7 +43,7 @@ impl<S: Saga> Engine<S> {
         let id = checked(id).map_err(hopeless::<S>)?;
         let decide = Box::new(|stored| self.decide(role, &id, stored, run, context));
         let key = Key { saga: S::NAME, id: &id };
-        if let Some(reason) = self.store.update(context, key, role == Role::Start, decide).await? {
+        if let Some(reason) = self.store.update(context, key, decide).await? {
             let reason = reason.label();
             tracing::debug!(saga = S::NAME, reason, id = context.envelope().id(), "a saga ignored a message");
             metrics::counter!("messaging.saga.ignored.messages", "saga" => S::NAME, "reason" => reason).increment(1);

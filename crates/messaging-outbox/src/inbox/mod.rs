@@ -1,7 +1,7 @@
 //! Handlers that run in a transaction, once for each message.
 
 mod attempt;
-mod guard;
+pub(crate) mod blame;
 mod handler;
 pub(crate) mod own;
 
@@ -15,9 +15,11 @@ use messaging_core::{HandlerError, Message};
 use messaging_runtime::extend::{self, Registration};
 use messaging_runtime::{Context, Delivery, batch};
 
-use self::attempt::{Attempt, LONGEST_WAIT, classed, mark_of, not_the_messages_fault};
+use self::attempt::{Attempt, mark_of};
+use self::blame::{classed, not_the_messages_fault};
 pub use self::handler::{Tx, TxHandler};
 use crate::error::failed;
+use crate::guard::{LONGEST_WAIT, Terms};
 use crate::{Database, Outbox};
 
 type Hook<DB> =
@@ -141,7 +143,8 @@ impl<DB: Database> Inbox<DB> {
                 let deliveries: Vec<&Delivery> = contexts.iter().map(|context| &**context).collect();
                 let Some(mut attempt) = Attempt::begin(&parts.0, &deliveries).await? else { return Ok(()) };
                 let new = items.into_iter().zip(&attempt.new).filter_map(|(item, new)| new.map(|_| item)).collect();
-                parts.1.handle(new, attempt.guarded.tx(), ()).await?;
+                let handled = parts.1.handle(new, attempt.guarded.tx(), ()).await;
+                handled.map_err(|error| attempt.judge(error))?;
                 attempt.commit().await
             };
             work.map_err(classed)
@@ -163,9 +166,17 @@ impl<DB: Database> Inbox<DB> {
         let deliveries = [&*context];
         let Some(mut attempt) = Attempt::begin_within(patience, self, &deliveries).await? else { return Ok(()) };
         attempt.outgoing = early;
-        let reply = handler.handle(input, attempt.guarded.tx(), context.clone()).await?;
-        extend::reply(&context, &reply)?;
+        let reply = handler.handle(input, attempt.guarded.tx(), context.clone()).await;
+        extend::reply(&context, &reply.map_err(|error| attempt.judge(error))?)?;
         attempt.commit().await
+    }
+
+    fn terms(&self, delivery: &Delivery) -> Terms {
+        let own = self.outbox.shared.own_terms();
+        if !self.tripwire {
+            return own;
+        }
+        Terms { isolation: self.isolation, idle_limit: extend::handler_timeout(delivery), armed: true, ..own }
     }
 
     /// `limited` is for a handler that needs a connection all the time that it runs.

@@ -2,12 +2,13 @@
 
 use std::fmt;
 
-use messaging_core::HandlerError;
+use messaging_core::{Error, HandlerError};
 use messaging_runtime::Delivery;
 use messaging_runtime::extend::Registration;
 
-use super::attempt::{Attempt, classed};
-use super::{Inbox, Isolation};
+use super::Inbox;
+use super::attempt::Attempt;
+use super::blame::{classed, not_the_messages_fault};
 use crate::{Database, Outbox};
 
 /// An inbox at `READ COMMITTED`, for handlers that return the error of every statement. It saves them the check for a
@@ -18,7 +19,7 @@ pub struct OwnInbox<DB: Database>(Inbox<DB>);
 impl<DB: Database> OwnInbox<DB> {
     /// The one of `outbox`.
     pub fn new(outbox: &Outbox<DB>) -> Self {
-        Self(Inbox { tripwire: false, ..outbox.inbox().isolation(Isolation::ReadCommitted) })
+        Self(Inbox { tripwire: false, ..outbox.inbox() })
     }
 
     /// Gives a handler the limits and the task that every transactional one has.
@@ -34,6 +35,11 @@ impl<DB: Database> OwnInbox<DB> {
     /// Keeps deadlocks, lock waits and outages from spending attempts. Pass every error of the handler through it.
     pub fn classed(error: HandlerError) -> HandlerError {
         classed(error)
+    }
+
+    /// Makes an outage of a statement's failure that every message would meet, as after a lost grant.
+    pub fn not_the_messages_fault(error: Error) -> HandlerError {
+        not_the_messages_fault(error)
     }
 }
 

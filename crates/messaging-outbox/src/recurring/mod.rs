@@ -1,5 +1,6 @@
 //! Messages that are published again and again, once across all instances.
 
+pub(crate) mod roll;
 mod schedule;
 #[cfg(test)]
 mod tests;
@@ -13,13 +14,14 @@ use futures::future::BoxFuture;
 use messaging_core::{Error, ErrorKind, Message, Result, Timestamp};
 use messaging_runtime::extend::{Backoff, Prepared};
 use messaging_runtime::{Publish, Task, TaskContext};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use self::schedule::timestamp;
 pub use self::schedule::{Missed, Schedule};
 use self::turn::{Player, Turn};
 use crate::error::{commit_failed, failed};
 use crate::shared::Shared;
+use crate::tables::recurring::Standing;
 use crate::{Database, Outbox};
 
 const LONGEST_NAME: usize = 64;
@@ -70,19 +72,34 @@ impl<DB: Database> Outbox<DB> {
 }
 
 impl Recurring {
-    /// Does what is to be done now, and returns how long to wait.
-    async fn look(&self, player: &mut Player<'_>) -> Result<Duration> {
+    /// Does what is to be done now, by a read of the table that is newer than `known`. Returns when to look again.
+    async fn look(&self, player: &mut Player<'_>, known: &mut Instant) -> Result<Instant> {
         let (tables, trouble) = (&self.shared.tables, |error| failed("keep to it", error));
-        let (now, old) = tables.standing(&self.name).await.map_err(trouble)?;
-        let (new, fired) = match player.turn(old.as_ref(), now) {
-            Turn::Wait(until) => return Ok(Duration::from_micros(until.abs_diff(now))),
-            Turn::Write(new, fired) => (new, fired),
-        };
+        let prefix = format!("{}.", self.shared.bus.service());
+        let roll = self.shared.schedules.after(*known, tables.standings(&prefix)).await.map_err(trouble)?;
+        let old = roll.rows.get(&self.name);
+        match player.turn(old, roll.now) {
+            Turn::Wait(until) => {
+                *known = roll.asked;
+                Ok(roll.answered + Duration::from_micros(until.abs_diff(roll.now)))
+            }
+            Turn::Write(new, fired) => {
+                let written = self.write(old, &new, fired).await;
+                *known = Instant::now();
+                Ok(if written? { *known } else { *known + AFTER_A_LOST_RACE })
+            }
+        }
+    }
+
+    /// Replaces the row and publishes the occurrences. It returns `false` if another instance was quicker.
+    async fn write(&self, old: Option<&Standing>, new: &Standing, fired: Vec<i64>) -> Result<bool> {
+        let (tables, trouble) = (&self.shared.tables, |error| failed("keep to it", error));
         let messages = fired.into_iter().map(|time| (self.prepare)(timestamp(time))).collect::<Result<Vec<_>>>()?;
         let _turn = tables.turn_to_write().await;
-        let mut session = tables.source.borrow().await.map_err(trouble)?;
-        let replaced = tables.replace_standing(&mut *session, &self.name, old.as_ref(), &new).await;
-        let Some(mut tx) = replaced.map_err(trouble)? else { return Ok(AFTER_A_LOST_RACE) };
+        let mut tx = tables.source.begin(self.shared.own_terms()).await.map_err(trouble)?;
+        if !tables.replace_standing(&mut *tx, &self.name, old, new).await.map_err(trouble)? {
+            return Ok(false);
+        }
         let any = !messages.is_empty();
         if any {
             self.shared.store_messages(&mut *tx, messages).await?;
@@ -94,7 +111,7 @@ impl Recurring {
         if let Some(old) = old.filter(|old| old.rule != new.rule) {
             tracing::info!(schedule = self.name, from = old.rule, to = new.rule, "a schedule has changed");
         }
-        Ok(Duration::ZERO)
+        Ok(true)
     }
 }
 
@@ -107,18 +124,19 @@ impl Task for Recurring {
         Box::pin(async move {
             let lease = self.shared.options.lease.unwrap_or(context.lease());
             let (mut player, mut failures) = (Player::new(&self.schedule, lease.as_micros() as i64), 0u32);
+            let mut known = Instant::now();
             while !context.is_stopping() {
                 let silent = |_| Err(Error::new(ErrorKind::Unavailable, "the database did not answer"));
-                let looked = timeout(ANSWER_WITHIN, self.look(&mut player)).await.unwrap_or_else(silent);
+                let looked = timeout(ANSWER_WITHIN, self.look(&mut player, &mut known)).await.unwrap_or_else(silent);
                 let looked = looked.map_err(|error| error.context(format_args!("schedule {}", self.name)));
                 failures = if looked.is_ok() { 0 } else { failures.saturating_add(1) };
                 if let (Err(error), 1) = (&looked, failures) {
                     tracing::warn!(%error, "a recurring message is held up, and will be tried again");
                 }
-                let pause = looked.as_ref().map_or_else(|_| RETRY.delay(failures), |pause| *pause);
+                let next = looked.as_ref().map_or_else(|_| Instant::now() + RETRY.delay(failures), |next| *next);
                 context.report(looked.map(drop));
                 tokio::select! {
-                    () = sleep(pause) => {}
+                    () = sleep_until(next) => {}
                     () = context.stopping() => {}
                 }
             }

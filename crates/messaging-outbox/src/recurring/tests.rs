@@ -1,9 +1,13 @@
 //! Schedules on a test clock.
 
+use std::cell::Cell;
 use std::time::Duration;
 
+use futures::future::join_all;
 use jiff::Timestamp;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use super::roll::LatestRoll;
 use super::turn::{MOST_AT_ONCE, Player, Turn};
 use super::{Missed, Schedule, timestamp};
 use crate::tables::recurring::Standing;
@@ -19,6 +23,7 @@ struct World {
     now: i64,
     row: Option<Standing>,
     fired: Vec<i64>,
+    writes: usize,
 }
 
 impl World {
@@ -40,7 +45,7 @@ impl World {
                 Turn::Wait(until) => return until,
                 Turn::Write(row, fired) => {
                     assert!(fired.iter().all(|time| *time <= self.now) && fired.len() <= MOST_AT_ONCE);
-                    self.row = Some(row);
+                    (self.row, self.writes) = (Some(row), self.writes + 1);
                     self.fired.extend(fired);
                 }
             }
@@ -151,6 +156,57 @@ fn the_last_to_start_sets_the_rule_and_the_other_takes_over_if_it_goes() {
     players.pop();
     world.run(&mut players, 70 * SECOND);
     assert_eq!(world.fired, [60, 170, 270, 300, 360].map(|n| n * SECOND));
+}
+
+#[test]
+fn an_occurrence_that_falls_between_two_rules_is_not_lost() {
+    let (daily, weekdays) = (berlin("0 6 * * *"), berlin("0 6 * * MON-FRI"));
+    let mut world = World::at("2026-01-05T04:58:00Z");
+    world.start(&daily, MINUTE);
+    world.now += 2 * MINUTE;
+    world.start(&weekdays, HOUR);
+    assert_eq!(world.times(), ["05 05:00"], "the service was down for the deploy");
+
+    let (mut world, mut players) = (World::at("2026-01-05T04:58:00Z"), vec![Player::new(&daily, LEASE)]);
+    world.run(&mut players, MINUTE);
+    players.push(Player::new(&weekdays, LEASE));
+    world.run(&mut players, MINUTE - SECOND);
+    players.pop();
+    world.now += 2 * SECOND;
+    world.run(&mut players, HOUR);
+    assert_eq!(world.times(), ["05 05:00"], "the deploy was called off");
+}
+
+#[test]
+fn instances_that_agree_write_only_for_an_occurrence() {
+    let (mut world, schedule) = (World::default(), every(3600));
+    world.run(&mut [(); 3].map(|()| Player::new(&schedule, LEASE)), 150 * MINUTE);
+    assert_eq!((world.fired.len(), world.writes), (2, 3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn idle_schedules_share_their_reads() {
+    let (latest, reads) = (&LatestRoll::default(), &Cell::new(0));
+    let schedule = async |started_after| {
+        sleep(Duration::from_millis(started_after)).await;
+        let mut known = Instant::now();
+        loop {
+            let read = async {
+                reads.set(reads.get() + 1);
+                sleep(Duration::from_millis(1)).await;
+                Ok(Default::default())
+            };
+            let roll = latest.after(known, read).await.unwrap();
+            assert!(roll.asked >= known);
+            known = roll.asked;
+            sleep_until(roll.answered + Duration::from_secs(5)).await;
+        }
+    };
+    let mut all = std::pin::pin!(join_all((0..50).map(|n| schedule(n * 77))));
+    _ = timeout(Duration::from_secs(10), &mut all).await;
+    reads.set(0);
+    _ = timeout(Duration::from_secs(60), &mut all).await;
+    assert_eq!(reads.get(), 12);
 }
 
 #[test]

@@ -19,7 +19,8 @@ pub(super) enum Turn {
 /// One instance's part in a schedule.
 ///
 /// During a deploy, instances disagree about the rule. The one that started last sets it, and the others stand by in
-/// case all that have it go away, as when the deploy is called off.
+/// case all that have it go away, as when the deploy is called off. They find out by writing a doubt in the row, which
+/// those that have the rule strike out. So while all agree, nothing is written between occurrences.
 pub(super) struct Player<'a> {
     schedule: &'a Schedule,
     lease: i64,
@@ -34,22 +35,29 @@ impl<'a> Player<'a> {
 
     pub(super) fn turn(&mut self, standing: Option<&Standing>, now: i64) -> Turn {
         let schedule = self.schedule;
-        let write = |due, fired| Turn::Write(Standing { rule: schedule.rule.clone(), due, seen: now }, fired);
+        let write = |due, fired| Turn::Write(Standing { rule: schedule.rule.clone(), due, doubted: 0 }, fired);
+        // Under a new rule, downtime begins with the first occurrence that the old one left unfired.
+        let replace =
+            |other: &Standing, at: i64| write(schedule.after(at.min(other.due.saturating_sub(1))), Vec::new());
+        let look_again = now.saturating_add(self.lease / 3);
         match standing {
-            Some(&Standing { ref rule, due, seen }) if *rule == schedule.rule => {
+            None => write(schedule.after(now), Vec::new()),
+            Some(own) if own.rule == schedule.rule => {
                 self.introduced = true;
-                let next = due.min(seen.saturating_add(self.lease / 3));
-                if now < next {
-                    return Turn::Wait(next);
+                if now < own.due && own.doubted == 0 {
+                    return Turn::Wait(own.due.min(look_again));
                 }
-                let (fired, due) = advance(schedule, due, now);
+                let (fired, due) = advance(schedule, own.due, now);
                 write(due, fired)
             }
-            Some(other) if self.introduced => match other.seen.saturating_add(self.lease) {
-                lapses if now < lapses => Turn::Wait(lapses.min(now + self.lease / 3)),
-                _ => write(schedule.after(other.seen), Vec::new()),
+            Some(other) if !self.introduced => replace(other, now),
+            Some(other) if other.doubted == 0 => {
+                Turn::Write(Standing { doubted: now.max(1), ..other.clone() }, Vec::new())
+            }
+            Some(other) => match other.doubted.saturating_add(self.lease) {
+                lapses if now < lapses => Turn::Wait(lapses.min(look_again)),
+                _ => replace(other, other.doubted),
             },
-            _ => write(schedule.after(now), Vec::new()),
         }
     }
 }

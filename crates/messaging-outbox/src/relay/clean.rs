@@ -16,7 +16,7 @@ const LONGEST_INTERVAL: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const AFTER_FAILURE: Duration = Duration::from_secs(2);
 
-/// Deletes one small batch, and says whether there was any.
+/// Deletes one small batch, and says whether more may be left.
 pub(super) async fn clean(store: &dyn Store) -> Result<bool> {
     store.clean().await.map_err(|error| failed("delete old rows", error))
 }

@@ -11,13 +11,13 @@ use tokio_util::sync::CancellationToken;
 use super::Relayed;
 use super::clean::{clean, keep_clean};
 use super::signals::Signals;
-use super::store::Store;
+use super::store::{Claim, Store};
 use super::work::{End, Work};
 use crate::OutboxOptions;
 use crate::error::failed;
 
-/// How often a relay without the lease asks for it.
-const STAND_BY: Duration = Duration::from_millis(200);
+/// A relay without the lease asks for it at least this often.
+const LONGEST_STAND_BY: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LAST_RETRY: Duration = Duration::from_secs(2);
 const LISTEN_AGAIN: Duration = Duration::from_secs(1);
@@ -60,7 +60,7 @@ impl Engine<'_> {
 
     /// One pass, unless another relay has the lease.
     pub(super) async fn once(&self) -> Result<Option<Relayed>> {
-        if !self.acquire().await? {
+        if self.acquire().await? != Claim::Granted {
             return Ok(None);
         }
         let (ending, done) = (CancellationToken::new(), CancellationToken::new());
@@ -81,8 +81,9 @@ impl Engine<'_> {
 
     /// Returns how long to wait before the next turn.
     async fn turn(&self, stop: &CancellationToken) -> Result<Duration> {
-        if !self.acquire().await? {
-            return Ok(STAND_BY.min(self.options.poll_interval));
+        let stand_by = LONGEST_STAND_BY.min(self.options.poll_interval).min(self.lease / 3);
+        if let Claim::Taken(left) = self.acquire().await? {
+            return Ok(stand_by.min(left));
         }
         tracing::debug!("this instance now relays the outbox");
         let _leading = Leading::new(self.signals);
@@ -97,12 +98,12 @@ impl Engine<'_> {
         if end? == End::CutOff {
             self.release().await;
             // Long enough for a relay that stands by to ask first.
-            rest(3 * STAND_BY, stop).await;
+            rest(2 * stand_by, stop).await;
         }
         Ok(Duration::ZERO)
     }
 
-    async fn acquire(&self) -> Result<bool> {
+    async fn acquire(&self) -> Result<Claim> {
         self.store.acquire().await.map_err(|error| failed("ask for the relay's lease", error))
     }
 

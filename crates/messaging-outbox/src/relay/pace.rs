@@ -148,6 +148,10 @@ impl Pace {
         self.promote_at = due(self.promote_at, survey.scheduled);
         self.any_held = survey.held.is_some();
         self.survey_at = now + self.poll;
+        if !survey.fresh && now - self.last_work >= self.poll {
+            // The survey is all that an idle relay asks, since it goes first and would show a new row.
+            self.fresh_at = self.survey_at;
+        }
         self.paused.retain(|_, pause| now < pause.until + FORGET_PAUSE);
     }
 
@@ -235,9 +239,9 @@ mod tests {
     }
 
     #[test]
-    fn an_idle_relay_backs_off_to_the_poll_interval() {
+    fn an_idle_relay_backs_off_until_the_survey_is_its_only_look() {
         let times = reads(|_| Hints::default(), Duration::from_secs(4));
-        assert_eq!(times, [0, 10, 20, 40, 80, 160, 320, 640, 1280, 2280, 3280]);
+        assert_eq!(times, [0, 10, 20, 40, 80, 160, 320, 640]);
     }
 
     #[test]
@@ -257,7 +261,7 @@ mod tests {
         let mut pace = Pace::new(&OutboxOptions::default(), now);
         pace.read_done(0, false, Duration::ZERO, now);
         pace.held_done(false, false, now);
-        pace.surveyed(Survey { held: Some(Duration::ZERO), scheduled: None }, now);
+        pace.surveyed(Survey { held: Some(Duration::ZERO), ..Survey::default() }, now);
         assert!(pace.next().0 > now);
     }
 

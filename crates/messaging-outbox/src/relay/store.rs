@@ -13,7 +13,7 @@ use crate::hash::{Lane, LineId};
 #[async_trait]
 pub(crate) trait Store: Send + Sync {
     /// Extends this relay's term if it is still running, or else begins one if no other is.
-    async fn acquire(&self) -> sqlx::Result<bool>;
+    async fn acquire(&self) -> sqlx::Result<Claim>;
     async fn renew(&self) -> sqlx::Result<bool>;
     async fn release(&self) -> sqlx::Result<()>;
 
@@ -30,16 +30,26 @@ pub(crate) trait Store: Send + Sync {
     /// Writes all or nothing, and leaves the first message of each lane with a due time. It returns `false` if the term
     /// has ended, unless the changes only finish rows: that is true whoever writes it.
     async fn write(&self, changes: &Changes) -> sqlx::Result<bool>;
-    /// Deletes a little of what is past its retention, and says whether there was any.
+    /// Deletes a little of what is past its retention, and says whether more may be left.
     async fn clean(&self) -> sqlx::Result<bool>;
     /// Calls `heard` when another process may have committed. It may be dropped, and is called again if it returns.
     async fn listen(&self, heard: Heard<'_>) -> sqlx::Result<()>;
 }
 
-/// How long until the first held and the first scheduled message are due, if there are any.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Claim {
+    Granted,
+    /// Another relay's term lasts this long, unless it is renewed.
+    Taken(Duration),
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Survey {
+    /// Whether any row is not dispatched.
+    pub(crate) fresh: bool,
+    /// How long until the first held message is due, if there is one.
     pub(crate) held: Option<Duration>,
+    /// The same for scheduled messages.
     pub(crate) scheduled: Option<Duration>,
 }
 

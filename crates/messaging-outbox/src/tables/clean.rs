@@ -10,6 +10,8 @@ pub(super) struct Expired {
     rows: Vec<i64>,
     newest_row: i64,
     marks: Vec<Vec<u8>>,
+    /// Whether it may have left some out. Under steady traffic something has always just expired.
+    pub(super) full: bool,
 }
 
 impl Expired {
@@ -33,8 +35,9 @@ impl Tables {
         let rows = ids_within(&found, 4 * BATCH_BYTES)?;
         let newest_row = found.iter().take(rows.len()).next_back().map_or(Ok(0), |row| row.int(2))?;
         let marks = session.query(self.once(&marks), &[]).await?;
+        let full = rows.len() < found.len() || found.len().max(marks.len()) == LONGEST_LIST;
         let marks = marks.iter().map(|row| row.bytes(0).map(<[u8]>::to_vec)).collect::<Result<_, _>>()?;
-        Ok(Expired { rows, newest_row, marks })
+        Ok(Expired { rows, newest_row, marks, full })
     }
 
     pub(super) async fn delete_expired(&self, session: &mut dyn Session, expired: &Expired) -> sqlx::Result<()> {

@@ -64,7 +64,7 @@ impl Tables {
         Ok(oldest.filter(|oldest| *oldest <= now).map(|oldest| duration(now - oldest)))
     }
 
-    fn oldest_ready(&self) -> String {
+    pub(super) fn oldest_ready(&self) -> String {
         let table = self.by_index("outbox", "by_dispatched");
         format!("(SELECT created FROM {table} WHERE {{ready}} ORDER BY id LIMIT 1)")
     }

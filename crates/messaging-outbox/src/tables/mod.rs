@@ -18,6 +18,7 @@ use sqlx::{Pool, SqlStr};
 use tokio::sync::Mutex;
 
 use crate::database::{Arg, Database, On, Row, Session, Source, Sql};
+use crate::guard::OwnLimits;
 pub(crate) use relay::SqlStore;
 
 const LEASE: &str = "outbox-relay";
@@ -32,8 +33,7 @@ pub(crate) struct Tables {
     /// Tells it from other outboxes in logs and health reports.
     pub(crate) label: String,
     pub(crate) source: Box<dyn Source>,
-    /// Whether this is PostgreSQL without a `lock_timeout`.
-    pub(crate) waits_for_ever: bool,
+    pub(crate) own_limits: OwnLimits,
     lease: NamedLease,
     insert: Sql,
     /// The largest body that the server takes in one statement.
@@ -64,10 +64,13 @@ impl Tables {
             connection.close_on_drop();
             largest_body = check_mysql(&mut On::<DB, _>::new(&mut *connection), &names).await?;
         }
-        let mut waits_for_ever = false;
+        let mut own_limits = OwnLimits::default();
         if DB::DIALECT == Dialect::Postgres {
-            let unset = Sql { text: names.sql("SELECT WHERE current_setting('lock_timeout') = '0'"), repeated: false };
-            waits_for_ever = !DB::run_query(&mut connection, unset, &[]).await?.is_empty();
+            let select =
+                "SELECT current_setting('lock_timeout'), current_setting('idle_in_transaction_session_timeout')";
+            let rows = DB::run_query(&mut connection, Sql { text: names.sql(select), repeated: false }, &[]).await?;
+            let row = only(&rows)?;
+            own_limits = OwnLimits { lock_wait: row.bytes(0)? != b"0", idle: row.bytes(1)? != b"0" };
         }
         if setup == Setup::Migrate {
             DB::set_up(&mut connection).await?;
@@ -78,7 +81,7 @@ impl Tables {
         Ok(Self {
             label: scrub(&format!("{} {}", DB::locate(&pool), names.render("{p}outbox"))),
             source: Box::new(pool),
-            waits_for_ever,
+            own_limits,
             lease: NamedLease::new(&names, LEASE),
             insert: Sql { text: render(&names, enqueue::INSERT), repeated: true },
             largest_body,

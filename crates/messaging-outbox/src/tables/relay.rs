@@ -15,7 +15,7 @@ use super::{BATCH_BYTES, LEASE, LONGEST_LIST, Tables, and_not_in, duration, ids_
 use crate::database::Arg::{Int, Text};
 use crate::database::{Heard, Row, Session};
 use crate::hash::{Lane, LineId};
-use crate::relay::store::{Changes, Origin, Store, StoredRow, Survey, Want};
+use crate::relay::store::{Changes, Claim, Origin, Store, StoredRow, Survey, Want};
 
 /// After this a connection is taken to have gone silent.
 const ANSWER_WITHIN: Duration = Duration::from_secs(60);
@@ -110,14 +110,20 @@ impl SqlStore {
 
 #[async_trait]
 impl Store for SqlStore {
-    async fn acquire(&self) -> sqlx::Result<bool> {
+    async fn acquire(&self) -> sqlx::Result<Claim> {
         in_time(async {
             let mut link = self.open(Access::Write).await?;
-            if !self.renew_on(&mut *link.session).await? {
-                let term = link.session.lease(&self.tables.lease).acquire(&self.holder, self.lease).await?;
-                *self.term.lock() = term;
+            if self.renew_on(&mut *link.session).await? {
+                return link.keep(Claim::Granted);
             }
-            link.keep(self.term().is_some())
+            let mut lease = link.session.lease(&self.tables.lease);
+            let (term, left) = match lease.holder().await? {
+                Some(other) => (None, other.remaining),
+                None => (lease.acquire(&self.holder, self.lease).await?, self.lease),
+            };
+            drop(lease);
+            *self.term.lock() = term;
+            link.keep(term.map_or(Claim::Taken(left), |_| Claim::Granted))
         })
         .await
     }
@@ -143,12 +149,16 @@ impl Store for SqlStore {
 
     async fn survey(&self) -> sqlx::Result<Survey> {
         in_time(async {
-            let select = "SELECT (SELECT min(due) FROM {p}outbox_held) - {now}, \
-                          (SELECT min(due) FROM {p}outbox_scheduled) - {now}";
+            let select = format!(
+                "SELECT (SELECT min(due) FROM {{p}}outbox_held) - {{now}}, \
+                 (SELECT min(due) FROM {{p}}outbox_scheduled) - {{now}}, {}",
+                self.tables.oldest_ready()
+            );
             let mut link = self.open(Access::Read).await?;
-            let rows = link.session.query(self.tables.once(select), &[]).await?;
+            let rows = link.session.query(self.tables.once(&select), &[]).await?;
             let row = only(&rows)?;
-            link.keep(Survey { held: row.maybe_int(0)?.map(duration), scheduled: row.maybe_int(1)?.map(duration) })
+            let (held, scheduled) = (row.maybe_int(0)?.map(duration), row.maybe_int(1)?.map(duration));
+            link.keep(Survey { fresh: row.maybe_int(2)?.is_some(), held, scheduled })
         })
         .await
     }
@@ -245,7 +255,7 @@ impl Store for SqlStore {
             }
             let mut link = self.open(Access::Write).await?;
             self.tables.delete_expired(&mut *link.session, &expired).await?;
-            link.keep(true)
+            link.keep(expired.full)
         })
         .await
     }

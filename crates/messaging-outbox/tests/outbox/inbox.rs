@@ -120,7 +120,9 @@ async fn a_redriven_dead_letter_runs_again<DB: Db>() -> Result<()> {
 
 async fn a_swallowed_error_is_not_acknowledged<DB: Db>() -> Result<()> {
     async fn careless<DB: Db>(note: Note, tx: &mut Tx<DB>, cx: Context) -> Result<()> {
-        record(note.clone(), tx, cx).await?;
+        if note.text.is_empty() {
+            record(note.clone(), tx, cx).await?;
+        }
         let fatal = match DB::DIALECT {
             Dialect::Postgres => "SELECT 1 / 0",
             Dialect::Sqlite => "INSERT OR ROLLBACK INTO effects (n) VALUES (NULL)",
@@ -136,11 +138,13 @@ async fn a_swallowed_error_is_not_acknowledged<DB: Db>() -> Result<()> {
     let rig = Rig::<DB>::new().await?;
     let _running = start(rig.runtime(2).subscribe("careless", rig.outbox.transactional(careless::<DB>))).await?;
     rig.bus.publish(&keyed(1, "a")).await?;
+    rig.bus.publish(&Note { text: "it publishes nothing".into(), ..keyed(1, "a") }).await?;
     rig.bus.publish(&keyed(2, "a")).await?;
     rig.settled().await?;
 
     let dead = rig.dead_letters().await?;
-    assert!(dead.len() == 1 && dead[0].reason.detail().contains("given up the handler's transaction"), "{dead:?}");
+    let given_up = dead.iter().filter(|dead| dead.reason.detail().contains("given up the handler's transaction"));
+    assert_eq!((dead.len(), given_up.count()), (2, 2), "{dead:?}");
     assert_eq!((rig.effects().await?, rig.status().await?.backlog.at_least), (vec![2], 1));
     Ok(())
 }

@@ -5,6 +5,7 @@ mod events;
 mod inbox;
 mod inbox_forms;
 mod leases;
+mod limits;
 mod migrations;
 mod publish;
 mod recurring;
@@ -38,6 +39,7 @@ fn add<DB: Db>(tests: &mut Tests) {
     inbox::add::<DB>(tests);
     inbox_forms::add::<DB>(tests);
     leases::add::<DB>(tests);
+    limits::add::<DB>(tests);
     migrations::add::<DB>(tests);
     publish::add::<DB>(tests);
     recurring::add::<DB>(tests);

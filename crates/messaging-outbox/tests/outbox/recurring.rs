@@ -15,6 +15,7 @@ pub(crate) fn add<DB: Db>(tests: &mut Tests) {
         each_period_fires_once_while_three_instances_restart,
         downtime_is_followed_by_one_none_or_all,
         a_deploy_changes_and_removes_schedules,
+        the_old_rule_comes_back_when_a_deploy_is_called_off,
         an_occurrence_that_cannot_be_stored_stays_due,
         bad_and_repeated_names_are_refused,
     );
@@ -94,6 +95,21 @@ async fn a_deploy_changes_and_removes_schedules<DB: Db>() -> Result<()> {
     let _new = run(&new, new.outbox.recurring("changed", Schedule::cron("* * * * * *", "Asia/Tokyo")?, tick)?).await?;
     let sent = rig.tap.has_sent(2).await?;
     assert!(sent.iter().all(|time| *time > 0 && time % 1_000_000 == 0), "{sent:?}");
+    Ok(())
+}
+
+async fn the_old_rule_comes_back_when_a_deploy_is_called_off<DB: Db>() -> Result<()> {
+    let rig = Rig::<DB>::with(|options| options.lease = Some(millis(900))).await?;
+    let _relay = rig.lead().await?;
+    let _old = run(&rig, ticks(&rig, "tick", millis(50), Missed::FireOnce)?).await?;
+    rig.tap.has_sent(1).await?;
+    let new = rig.another().await?;
+    let running = run(&new, ticks(&new, "tick", HOUR, Missed::FireOnce)?).await?;
+    rig.has_rows(&format!("messaging_recurring WHERE rule = 'every {HOUR_MICROS} us'"), 1).await?;
+    running.stop().await?;
+    rig.outbox.flush().await?;
+    let sent = rig.tap.has_sent(rig.tap.sent().len() + 2).await?;
+    assert!(sent.windows(2).all(|pair| pair[0] < pair[1]), "{sent:?}");
     Ok(())
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use messaging_core::Result;
 use messaging_db::Dialect;
-use messaging_outbox::extend::{self, Arg, Statement};
+use messaging_outbox::extend::{Arg, Statement};
 use messaging_outbox::{Database, Outbox};
 use messaging_runtime::{Task, TaskContext};
 use tokio::time::{Instant, sleep};
@@ -13,9 +13,9 @@ use tokio::time::{Instant, sleep};
 use crate::error::failed;
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
-const LONGEST_INTERVAL: Duration = Duration::from_secs(10);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(60);
 const AFTER_FAILURE: Duration = Duration::from_secs(2);
-const BATCH: usize = 500;
+const BATCH: u64 = 500;
 
 /// It runs as often as its saga's retention calls for, and deletes what has expired of any saga, even a retired one.
 pub(super) struct Cleaner<DB: Database> {
@@ -25,7 +25,7 @@ pub(super) struct Cleaner<DB: Database> {
 }
 
 impl<DB: Database> Cleaner<DB> {
-    /// Deletes one batch, and says whether there was any.
+    /// Deletes one batch, and says whether more may be left.
     async fn clean(&self) -> sqlx::Result<bool> {
         let (pool, names) = (self.outbox.pool(), self.outbox.namespace());
         let look = Statement::once(names, "SELECT {now}, (SELECT min(expires) FROM {p}sagas WHERE expires > 0)");
@@ -45,8 +45,7 @@ impl<DB: Database> Cleaner<DB> {
             }
             Dialect::MySql => format!("DELETE {expired}"),
         };
-        let _turn = extend::turn_to_write(&self.outbox).await;
-        Ok(Statement::once(names, &delete).change::<DB>(&mut *pool.acquire().await?, &[Arg::Int(now)]).await? > 0)
+        Ok(Statement::once(names, &delete).change_alone(&self.outbox, &[Arg::Int(now)]).await? == BATCH)
     }
 
     async fn keep_clean(&self) {

@@ -51,7 +51,6 @@ impl Store for MemoryStore {
         &self,
         delivery: &Delivery,
         key: Key<'_>,
-        _: bool,
         decide: Decide<'_>,
     ) -> Result<Option<Ignored>, HandlerError> {
         let (mut contents, mark) = (self.contents.lock().await, delivery.idempotency_key());

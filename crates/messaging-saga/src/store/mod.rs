@@ -62,12 +62,11 @@ pub(crate) type Decide<'a> = Box<dyn FnOnce(Option<Stored>) -> Result<Change, Ha
 #[async_trait]
 pub(crate) trait Store: Send + Sync {
     /// Unless `delivery` was handled before, calls `decide` while it has the instance to itself, then stores the change
-    /// with the delivery's mark and outgoing buffer. Only if it `may_create` is a missing instance locked too.
+    /// with the delivery's mark and outgoing buffer. Of calls that find it missing, one makes it and the others conflict.
     async fn update(
         &self,
         delivery: &Delivery,
         key: Key<'_>,
-        may_create: bool,
         decide: Decide<'_>,
     ) -> Result<Option<Ignored>, HandlerError>;
 

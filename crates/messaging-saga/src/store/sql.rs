@@ -1,12 +1,13 @@
-//! The store beside an outbox. A step holds its row's lock from before it runs until it commits.
+//! The store beside an outbox. A step holds its row's lock from before it runs until it commits. A first step has
+//! no row to lock, so the primary key decides between those that race, and the losers run again.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::TryFutureExt;
-use messaging_core::{HandlerError, Result};
-use messaging_db::{Dialect, Namespace};
+use messaging_core::{Failure, HandlerError, Result};
+use messaging_db::{Dialect, ErrorClass, Namespace};
 use messaging_outbox::extend::Arg::{Int, Text};
 use messaging_outbox::extend::{OwnInbox, Row, Statement};
 use messaging_outbox::{Database, Outbox};
@@ -26,32 +27,36 @@ pub(crate) struct SqlStore<DB: Database> {
 struct Statements {
     read: Statement,
     lock: Statement,
-    /// Locks the row, which it inserts with no steps if it is missing. Only on MySQL does it return nothing.
-    create: Statement,
-    save: Statement,
-    finish: Statement,
+    /// These two write a running instance and a finished one.
+    insert: [Statement; 2],
+    update: [Statement; 2],
     ignore: Statement,
 }
 
 impl Statements {
     fn new(names: &Namespace) -> Self {
-        const COLUMNS: &str = "steps, expires, timeouts, state";
+        const READ: &str = "SELECT expires, timeouts, state FROM {p}sagas";
         const ROW: &str = "WHERE saga = ? AND id = ?";
-        const STEP: &str = "UPDATE {p}sagas SET steps = steps + 1, updated = {now}, timeouts = ?, state = ?";
+        const EXPIRES: [&str; 2] = ["0", "{now} + ?"];
         let statement = |template: String| Statement::repeated(names, &template);
         let for_update = if names.dialect() == Dialect::Sqlite { "" } else { "FOR UPDATE" };
-        let or_lock = match names.dialect() {
-            Dialect::MySql => "ON DUPLICATE KEY UPDATE steps = steps".to_owned(),
-            _ => format!("ON CONFLICT (saga, id) DO UPDATE SET steps = {{n}}sagas.steps RETURNING {COLUMNS}"),
-        };
+        // An error would do as well, but PostgreSQL logs each.
+        let unless_there = if names.dialect() == Dialect::Postgres { "ON CONFLICT DO NOTHING" } else { "" };
         Self {
-            read: statement(format!("SELECT {COLUMNS} FROM {{p}}sagas {ROW}")),
-            lock: statement(format!("SELECT {COLUMNS} FROM {{p}}sagas {ROW} {for_update}")),
-            create: statement(format!(
-                "INSERT INTO {{p}}sagas (saga, id, started, timeouts, state) VALUES (?, ?, {{now}}, '', '') {or_lock}"
-            )),
-            save: statement(format!("{STEP} {ROW}")),
-            finish: statement(format!("{STEP}, expires = {{now}} + ? {ROW}")),
+            read: statement(format!("{READ} {ROW}")),
+            lock: statement(format!("{READ} {ROW} {for_update}")),
+            insert: EXPIRES.map(|expires| {
+                statement(format!(
+                    "INSERT INTO {{p}}sagas (steps, started, updated, timeouts, state, expires, saga, id) \
+                     VALUES (1, {{now}}, {{now}}, ?, ?, {expires}, ?, ?) {unless_there}"
+                ))
+            }),
+            // SQLite rewrites the index of each column that is named.
+            update: ["", ", expires = {now} + ?"].map(|expires| {
+                statement(format!(
+                    "UPDATE {{p}}sagas SET steps = steps + 1, updated = {{now}}, timeouts = ?, state = ?{expires} {ROW}"
+                ))
+            }),
             ignore: statement(format!("UPDATE {{p}}sagas SET ignored = ignored + 1 {ROW}")),
         }
     }
@@ -68,55 +73,61 @@ impl<DB: Database> SqlStore<DB> {
         &self,
         delivery: &Delivery,
         key: Key<'_>,
-        may_create: bool,
         decide: Decide<'_>,
     ) -> Result<Option<Ignored>, HandlerError> {
-        let (delivery, trouble) = ([delivery], |error| failed(&format!("run a step of saga `{}`", key.saga), error));
+        let (delivery, trouble) = ([delivery], |error| trouble::<DB>(key.saga, error));
         let Some(mut marked) = self.inbox.begin(&delivery).await? else { return Ok(None) };
-        let tx = marked.connection();
-        let ignored = match decide(self.lock(tx, key, may_create).await.map_err(trouble)?)? {
+        let (tx, row) = (marked.connection(), [Text(key.saga), Text(key.id)]);
+        let found = self.statements.lock.query::<DB>(tx, &row).await.and_then(|rows| stored(&rows)).map_err(trouble)?;
+        let writes = if found.is_some() { &self.statements.update } else { &self.statements.insert };
+        let ignored = match decide(found)? {
             Change::Ignore(reason) => {
-                self.statements.ignore.change::<DB>(tx, &[Text(key.saga), Text(key.id)]).await.map_err(trouble)?;
+                self.statements.ignore.change::<DB>(tx, &row).await.map_err(trouble)?;
                 Some(reason)
             }
             Change::Save(saved) => {
-                self.save(tx, key, &saved).await.map_err(trouble)?;
+                if !save::<DB>(tx, writes, key, &saved).await.map_err(trouble)? {
+                    return Err(Failure::conflict("another message has just started this instance").into());
+                }
                 for token in &saved.cancelled {
-                    self.outbox.cancel(tx, token).await?;
+                    self.outbox.cancel(tx, token).await.map_err(OwnInbox::<DB>::not_the_messages_fault)?;
                 }
                 None
             }
         };
         marked.commit().await.map(|()| ignored)
     }
+}
 
-    async fn lock(&self, tx: &mut DB::Connection, key: Key<'_>, may_create: bool) -> sqlx::Result<Option<Stored>> {
-        let (key, mut rows) = ([Text(key.saga), Text(key.id)], Vec::new());
-        if may_create {
-            rows = self.statements.create.query::<DB>(tx, &key).await?;
-        }
-        if rows.is_empty() {
-            rows = self.statements.lock.query::<DB>(tx, &key).await?;
-        }
-        stored(&rows)
-    }
-
-    async fn save(&self, tx: &mut DB::Connection, key: Key<'_>, saved: &Saved) -> sqlx::Result<()> {
-        let mut arguments = vec![Text(&saved.timeouts), Text(&saved.state)];
-        arguments.extend(saved.keep_for.map(|retention| Int(retention.as_micros() as i64)));
-        arguments.extend([Text(key.saga), Text(key.id)]);
-        let statement = if saved.keep_for.is_some() { &self.statements.finish } else { &self.statements.save };
-        statement.change::<DB>(tx, &arguments).await.map(drop)
+/// Returns `false` if the row that it was to insert is there.
+async fn save<DB: Database>(
+    tx: &mut DB::Connection,
+    [running, finished]: &[Statement; 2],
+    key: Key<'_>,
+    saved: &Saved,
+) -> sqlx::Result<bool> {
+    let mut arguments = vec![Text(&saved.timeouts), Text(&saved.state)];
+    arguments.extend(saved.keep_for.map(|retention| Int(retention.as_micros() as i64)));
+    arguments.extend([Text(key.saga), Text(key.id)]);
+    let statement = if saved.keep_for.is_some() { finished } else { running };
+    match statement.change::<DB>(tx, &arguments).await {
+        Err(error) if ErrorClass::of(&error) == ErrorClass::Duplicate => Ok(false),
+        written => Ok(written? > 0),
     }
 }
 
+/// Only a value that the database refuses, such as text outside its encoding, is the message's fault.
+fn trouble<DB: Database>(saga: &str, error: sqlx::Error) -> HandlerError {
+    const DATA_EXCEPTION: &str = "22";
+    let state = error.as_database_error().and_then(|error| error.code());
+    let refused = state.is_some_and(|state| state.starts_with(DATA_EXCEPTION));
+    let error = failed(&format!("run a step of saga `{saga}`"), error);
+    if refused { error.into() } else { OwnInbox::<DB>::not_the_messages_fault(error) }
+}
+
 fn stored(rows: &[Box<dyn Row>]) -> sqlx::Result<Option<Stored>> {
-    match rows.first() {
-        Some(row) if row.int(0)? > 0 => {
-            Ok(Some(Stored { finished: row.int(1)? > 0, timeouts: row.bytes(2)?.into(), state: row.bytes(3)?.into() }))
-        }
-        _ => Ok(None),
-    }
+    let Some(row) = rows.first() else { return Ok(None) };
+    Ok(Some(Stored { finished: row.int(0)? > 0, timeouts: row.bytes(1)?.into(), state: row.bytes(2)?.into() }))
 }
 
 #[async_trait]
@@ -125,10 +136,9 @@ impl<DB: Database> Store for SqlStore<DB> {
         &self,
         delivery: &Delivery,
         key: Key<'_>,
-        may_create: bool,
         decide: Decide<'_>,
     ) -> Result<Option<Ignored>, HandlerError> {
-        self.step(delivery, key, may_create, decide).map_err(OwnInbox::<DB>::classed).await
+        self.step(delivery, key, decide).map_err(OwnInbox::<DB>::classed).await
     }
 
     async fn read(&self, key: Key<'_>) -> Result<Option<Stored>> {

@@ -2,6 +2,7 @@
 
 mod clock;
 mod flows;
+mod races;
 mod rig;
 mod tables;
 mod tally;
@@ -19,6 +20,7 @@ fn main() -> ExitCode {
     for kind in [Kind::Memory, Kind::Sqlite, Kind::Postgres, Kind::MariaDb] {
         flows::add(&mut tests, kind);
         if kind != Kind::Memory {
+            races::add(&mut tests, kind);
             tables::add(&mut tests, kind);
         }
     }

@@ -66,6 +66,8 @@ pub(crate) trait Db {
     async fn admin(&self) -> Result<Option<SagaAdmin>>;
     /// Runs a statement in a transaction that stays open until the result is dropped.
     async fn hold(&self, sql: &str) -> Result<Box<dyn Any>>;
+    /// Locks the whole table, as a migration does, until the result is dropped.
+    async fn lock_sagas(&self) -> Result<Box<dyn Any>>;
     async fn execute(&self, sql: &str) -> Result<()>;
 }
 
@@ -95,6 +97,15 @@ impl<DB: Database> Db for Outbox<DB> {
         let mut tx = self.pool().begin().await?;
         Statement::once(self.namespace(), sql).change::<DB>(&mut tx, &[]).await?;
         Ok(Box::new(tx))
+    }
+
+    async fn lock_sagas(&self) -> Result<Box<dyn Any>> {
+        if DB::DIALECT == Dialect::Postgres {
+            return self.hold("LOCK TABLE {p}sagas").await;
+        }
+        let mut connection = self.pool().acquire().await?.detach();
+        Statement::once(self.namespace(), "LOCK TABLES {p}sagas WRITE").change::<DB>(&mut connection, &[]).await?;
+        Ok(Box::new(connection))
     }
 
     async fn execute(&self, sql: &str) -> Result<()> {
@@ -164,8 +175,16 @@ impl Rig {
         Ok(rig)
     }
 
+    pub(crate) fn url(&self) -> &str {
+        &self.place.0
+    }
+
     pub(crate) async fn connect(&self, options: OutboxOptions) -> Result<Box<dyn Db>> {
-        let (url, bus) = (&self.place.0, self.bus());
+        self.connect_to(self.url(), options).await
+    }
+
+    pub(crate) async fn connect_to(&self, url: &str, options: OutboxOptions) -> Result<Box<dyn Db>> {
+        let bus = self.bus();
         match self.kind {
             Kind::Memory | Kind::Sqlite => open::<Sqlite>(url, bus, options, self.settings).await,
             Kind::Postgres => open::<Postgres>(url, bus, options, self.settings).await,

@@ -20,6 +20,7 @@ pub(crate) fn add(tests: &mut Tests, kind: Kind) {
         a_conflict_spends_no_attempts,
         state_that_no_longer_deserializes_is_left_untouched,
         a_step_whose_messages_cannot_be_stored_leaves_nothing,
+        trouble_with_the_table_spends_no_attempts,
         an_instance_and_its_timeout_outlive_their_host,
         an_operator_lists_and_shows_instances,
         the_printed_script_makes_a_working_table,
@@ -34,13 +35,13 @@ async fn a_conflict_spends_no_attempts(kind: Kind) -> Result<()> {
     rig.settings = match rig.db()?.dialect() {
         Dialect::Sqlite => "PRAGMA busy_timeout = 20",
         Dialect::Postgres => "SET lock_timeout = 20",
-        Dialect::MySql => "SET innodb_lock_wait_timeout = 1",
+        Dialect::MySql => rig.settings,
     };
     rig.host(|sagas| tally(sagas, 1)).await?;
     rig.add("a", 1).await?;
     let (lock, before) = (rig.db()?.hold(LOCK_A).await?, rig.gate.runs.load(SeqCst));
     rig.bus().publish(&Add("a".into(), 2)).await?;
-    eventually("it has run into the lock twice", async || rig.gate.runs.load(SeqCst) > before + 2).await?;
+    eventually("it has run into the lock", async || rig.gate.runs.load(SeqCst) > before + 1).await?;
     drop(lock);
     rig.has_numbers("a", &[1, 2]).await?;
     rig.assert_no_trouble();
@@ -96,6 +97,17 @@ async fn a_step_whose_messages_cannot_be_stored_leaves_nothing(kind: Kind) -> Re
     rig.db()?.execute("ALTER TABLE {p}outbox_scheduled RENAME COLUMN gone TO token").await?;
     rig.idle().await?;
     assert_eq!(rig.numbers("a").await?, Some(vec![1, 2]));
+    Ok(())
+}
+
+async fn trouble_with_the_table_spends_no_attempts(kind: Kind) -> Result<()> {
+    let rig = Rig::running(kind, 1).await?;
+    rig.db()?.execute("ALTER TABLE {p}sagas RENAME TO hidden").await?;
+    rig.bus().publish(&Add("a".into(), 1)).await?;
+    eventually("it is tried again", async || rig.gate.runs.load(SeqCst) > 1).await?;
+    rig.db()?.execute("ALTER TABLE hidden RENAME TO {p}sagas").await?;
+    rig.has_numbers("a", &[1]).await?;
+    rig.assert_no_trouble();
     Ok(())
 }
 

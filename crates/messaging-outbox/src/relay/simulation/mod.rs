@@ -203,8 +203,8 @@ fn a_commit_elsewhere_is_picked_up_at_once_if_announced_and_else_within_the_poll
 }
 
 #[test]
-fn another_relay_takes_over_at_once_after_a_stop_and_within_the_lease_after_a_kill() {
-    for (killed, limit) in [(false, millis(200)), (true, millis(15_000))] {
+fn another_relay_takes_over_within_a_second_after_a_stop_and_within_the_lease_after_a_kill() {
+    for (killed, limit) in [(false, millis(1000)), (true, millis(15_000))] {
         let delay = delay_after(async |world, _, stop, kill| {
             if killed { kill } else { stop }.cancel();
             sleep(millis(1)).await;
@@ -212,6 +212,17 @@ fn another_relay_takes_over_at_once_after_a_stop_and_within_the_lease_after_a_ki
         });
         assert!(delay <= limit, "{delay:?}");
     }
+}
+
+#[test]
+fn an_idle_relay_asks_about_once_a_second_whether_it_works_or_stands_by() {
+    delay_after(async |world, _, _, _| {
+        world.state().tables.calls = 0;
+        sleep(millis(60_000)).await;
+        let (surveys, renewals, cleanings, claims) = (60, 12, 6, 60);
+        assert_eq!(world.state().tables.calls, surveys + renewals + cleanings + claims);
+        world.schedule(Duration::ZERO);
+    });
 }
 
 #[test]

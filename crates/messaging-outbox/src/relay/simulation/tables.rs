@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::world::World;
 use crate::database::Heard;
 use crate::hash::Lane;
-use crate::relay::store::{Changes, Origin, Split, Store, StoredRow, Survey, Want};
+use crate::relay::store::{Changes, Claim, Origin, Split, Store, StoredRow, Survey, Want};
 
 #[derive(Default)]
 pub(super) struct Tables {
@@ -22,6 +22,7 @@ pub(super) struct Tables {
     held: BTreeMap<i64, (Split, Option<Instant>)>,
     pub(super) scheduled: Vec<(Instant, StoredRow)>,
     pub(super) dead: Vec<Split>,
+    pub(super) calls: u32,
     term: u64,
     expires: Option<Instant>,
 }
@@ -114,6 +115,7 @@ impl<'a> Connection<'a> {
             std::mem::take(&mut tables.unsynced).into_iter().for_each(|row| tables.commit(row));
             return cut_off();
         }
+        self.world.state().tables.calls += 1;
         let mut term = *self.term.lock();
         let (before, answer) = (term, statement(&mut self.world.state().tables, &mut term));
         self.world.travel().await;
@@ -129,7 +131,7 @@ impl<'a> Connection<'a> {
 
 #[async_trait]
 impl Store for Connection<'_> {
-    async fn acquire(&self) -> sqlx::Result<bool> {
+    async fn acquire(&self) -> sqlx::Result<Claim> {
         self.call(|tables, term| {
             if !tables.renew(*term, self.lease) {
                 *term = (!tables.is_leased()).then(|| {
@@ -137,7 +139,7 @@ impl Store for Connection<'_> {
                     tables.term
                 });
             }
-            term.is_some()
+            tables.expires.filter(|_| term.is_none()).map_or(Claim::Granted, |end| Claim::Taken(end - Instant::now()))
         })
         .await
     }
@@ -153,6 +155,7 @@ impl Store for Connection<'_> {
     async fn survey(&self) -> sqlx::Result<Survey> {
         let wait = |due: Instant| due - Instant::now();
         self.call(|tables, _| Survey {
+            fresh: !tables.ready.is_empty(),
             held: tables.held.values().filter_map(|(_, due)| *due).min().map(wait),
             scheduled: tables.scheduled.iter().map(|(due, _)| *due).min().map(wait),
         })
