@@ -8,7 +8,7 @@ source .ci/environment
 nisshi=$MESSAGING_CI_TOOLS/nisshi
 if [ ! -x "$nisshi/bin/nisshi" ]; then
     # It needs Rust 1.96 or later, and about seven minutes on two cores. With `libsql` its data survives a kill.
-    CARGO_PROFILE_DEV_DEBUG=false cargo +nightly install nisshi --version 0.8.1 --locked --debug \
+    CARGO_PROFILE_DEV_DEBUG=false cargo "+$MESSAGING_NIGHTLY" install nisshi --version 0.8.1 --locked --debug \
         --no-default-features --features dynostore,libsql --root "$nisshi"
 fi
 export PATH=$nisshi/bin:$PATH

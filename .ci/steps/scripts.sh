@@ -1,7 +1,11 @@
 #!/usr/bin/env bash
-# Lints the shell scripts, and lints and type-checks the Python ones.
+# Lints the workflow and the shell scripts, and lints and type-checks the Python ones.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
+# shellcheck source=.ci/environment
+source .ci/environment
+
+actionlint
 
 scripts() { git ls-files "*.$1"; git grep -lE "^#!/usr/bin/env $2\$" -- ":!*.$1" ':!*.md'; }
 
