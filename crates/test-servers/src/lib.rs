@@ -17,6 +17,7 @@ mod proxy;
 mod runner;
 mod server;
 mod site;
+mod sql_server;
 
 pub use database::Database;
 pub use need::{Need, find_program};

@@ -6,7 +6,8 @@ use std::process::Command;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use crate::{Database, Need, Recipe, Server, Shared, Site, database, find_program, output_of};
+use crate::sql_server::sql_server;
+use crate::{Need, Recipe, Shared, Site, find_program, output_of};
 
 const VARIABLE: &str = "TEST_MARIADB_URL";
 static SHARED: Shared = Shared::new(VARIABLE);
@@ -21,45 +22,7 @@ pub fn need_private() -> Need {
     Need::found(find_program("mariadbd", &[]))
 }
 
-/// A fresh database on the shared server.
-pub async fn database() -> io::Result<Database> {
-    // Nothing kills this server, so it need not wait for the disk.
-    let recipe = MariaDb::default().setting("innodb-flush-log-at-trx-commit", "0").setting("max-connections", "1000");
-    Database::create(&SHARED, recipe, client, "").await
-}
-
-/// A private server with the usual settings.
-pub async fn server() -> io::Result<Server> {
-    Server::start(MariaDb::default()).await
-}
-
-/// Runs SQL with `mariadb`, and returns the rows as text.
-pub async fn execute(url: &str, sql: &str) -> io::Result<String> {
-    database::execute(client, url, sql).await
-}
-
-/// A server's settings, for [`Server::start`].
-#[derive(Clone, Debug, Default)]
-pub struct MariaDb {
-    settings: Vec<String>,
-    files: Vec<(String, Vec<u8>)>,
-}
-
-impl MariaDb {
-    /// Sets a server option.
-    #[must_use]
-    pub fn setting(mut self, name: &str, value: &str) -> Self {
-        self.settings.push(format!("--{name}={value}"));
-        self
-    }
-
-    /// Puts a file in the data folder, where relative paths in settings begin.
-    #[must_use]
-    pub fn file(mut self, name: &str, content: impl Into<Vec<u8>>) -> Self {
-        self.files.push((format!("data/{name}"), content.into()));
-        self
-    }
-}
+sql_server!(MariaDb, hurried: [("innodb-flush-log-at-trx-commit", "0"), ("max-connections", "1000")], drop_options: "");
 
 impl Recipe for MariaDb {
     fn refuses_root(&self) -> bool {
@@ -68,7 +31,7 @@ impl Recipe for MariaDb {
 
     fn prepare(&self, site: &Site) -> io::Result<()> {
         output_of(on_data("mariadb-install-db", site)?.arg("--auth-root-authentication-method=normal"))?;
-        self.files.iter().try_for_each(|(name, content)| site.write(name, content).map(drop))
+        self.write_files(site)
     }
 
     fn commands(&self, site: &Site) -> io::Result<Vec<Command>> {

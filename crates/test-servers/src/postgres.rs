@@ -6,7 +6,8 @@ use std::io;
 use std::path::PathBuf;
 use std::process::Command;
 
-use crate::{Database, Need, Recipe, Server, Shared, Site, database, find_program, output_of};
+use crate::sql_server::sql_server;
+use crate::{Need, Recipe, Shared, Site, find_program, output_of};
 
 const VARIABLE: &str = "TEST_POSTGRES_URL";
 static SHARED: Shared = Shared::new(VARIABLE);
@@ -21,45 +22,7 @@ pub fn need_private() -> Need {
     Need::found(program("initdb"))
 }
 
-/// A fresh database on the shared server.
-pub async fn database() -> io::Result<Database> {
-    // Nothing kills this server, so it need not wait for the disk.
-    let recipe = Postgres::default().setting("fsync", "off").setting("max_connections", "1000");
-    Database::create(&SHARED, recipe, client, "with (force)").await
-}
-
-/// A private server with the usual settings.
-pub async fn server() -> io::Result<Server> {
-    Server::start(Postgres::default()).await
-}
-
-/// Runs SQL with `psql`, and returns the rows as text.
-pub async fn execute(url: &str, sql: &str) -> io::Result<String> {
-    database::execute(client, url, sql).await
-}
-
-/// A server's settings, for [`Server::start`].
-#[derive(Clone, Debug, Default)]
-pub struct Postgres {
-    settings: Vec<String>,
-    files: Vec<(String, Vec<u8>)>,
-}
-
-impl Postgres {
-    /// Sets a server parameter.
-    #[must_use]
-    pub fn setting(mut self, name: &str, value: &str) -> Self {
-        self.settings.push(format!("--{name}={value}"));
-        self
-    }
-
-    /// Puts a file in the data folder, such as `server.crt`, `server.key` or `pg_hba.conf`.
-    #[must_use]
-    pub fn file(mut self, name: &str, content: impl Into<Vec<u8>>) -> Self {
-        self.files.push((format!("data/{name}"), content.into()));
-        self
-    }
-}
+sql_server!(Postgres, hurried: [("fsync", "off"), ("max_connections", "1000")], drop_options: "with (force)");
 
 impl Recipe for Postgres {
     fn refuses_root(&self) -> bool {
@@ -69,7 +32,7 @@ impl Recipe for Postgres {
     fn prepare(&self, site: &Site) -> io::Result<()> {
         let options = ["-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"];
         output_of(site.command(program("initdb")?).args(options))?;
-        self.files.iter().try_for_each(|(name, content)| site.write(name, content).map(drop))
+        self.write_files(site)
     }
 
     fn commands(&self, site: &Site) -> io::Result<Vec<Command>> {
