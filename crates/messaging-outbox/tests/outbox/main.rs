@@ -1,5 +1,6 @@
 //! One suite, run on each database.
 
+mod cleaning;
 mod crashes;
 mod events;
 mod inbox;
@@ -10,6 +11,7 @@ mod migrations;
 mod publish;
 mod recurring;
 mod refusals;
+mod restarts;
 mod rig;
 mod schedule;
 mod upkeep;
@@ -34,6 +36,7 @@ fn main() -> ExitCode {
 }
 
 fn add<DB: Db>(tests: &mut Tests) {
+    cleaning::add::<DB>(tests);
     crashes::add::<DB>(tests);
     events::add::<DB>(tests);
     inbox::add::<DB>(tests);
@@ -44,6 +47,7 @@ fn add<DB: Db>(tests: &mut Tests) {
     publish::add::<DB>(tests);
     recurring::add::<DB>(tests);
     refusals::add::<DB>(tests);
+    restarts::add::<DB>(tests);
     schedule::add::<DB>(tests);
     upkeep::add::<DB>(tests);
 }

@@ -1,19 +1,15 @@
 //! Storage holds only what is waiting, dead or within retention.
 
-use std::time::{Duration, Instant};
-
 use anyhow::Result;
-use messaging_outbox::{Dialect, Tx};
 use test_servers::Tests;
 
 use crate::cases;
-use crate::rig::{Db, Note, Rig, keyed, many_rows, millis, note, record, start};
+use crate::rig::{Db, Rig, keyed, millis, note, record, start};
 
 pub(crate) fn add<DB: Db>(tests: &mut Tests) {
     cases!(tests, DB:
         dispatched_rows_are_kept_for_their_retention,
         tables_stay_level_under_steady_load,
-        expired_marks_are_cleaned_beside_traffic_without_a_relay,
     );
 }
 
@@ -60,57 +56,4 @@ async fn tables_stay_level_under_steady_load<DB: Db>() -> Result<()> {
         rig.has_rows(&format!("messaging_{table}"), 0).await?;
     }
     Ok(())
-}
-
-/// With `OUTBOX_TEST_ROWS` set, it prints the handlers' pace.
-async fn expired_marks_are_cleaned_beside_traffic_without_a_relay<DB: Db>() -> Result<()> {
-    let (rig, rows) = (Rig::<DB>::new().await?, many_rows()?);
-    let mark = match DB::DIALECT {
-        Dialect::Postgres => "int8send(n)",
-        Dialect::Sqlite => "CAST(n AS BLOB)",
-        Dialect::MySql => "n",
-    };
-    rig.execute(&format!("INSERT INTO messaging_inbox SELECT {mark}, n FROM {}", counting_to(rows))).await?;
-    let mut running = Vec::new();
-    for _ in 0..2 {
-        let instance = rig.another().await?;
-        running
-            .push(start(instance.runtime(1).subscribe("ignore", instance.outbox.transactional(ignore::<DB>))).await?);
-    }
-
-    let mut handled = 0;
-    let mut handle_some = async || {
-        let start = Instant::now();
-        rig.bus.publish_many(&vec![note(0); 20]).await.into_iter().collect::<Result<(), _>>()?;
-        rig.settled().await?;
-        handled += 20;
-        anyhow::Ok(start.elapsed())
-    };
-    let (start, mut during, mut after) = (Instant::now(), Vec::new(), Vec::new());
-    while !rig.numbers(&format!("SELECT expires FROM messaging_inbox WHERE expires < {rows} LIMIT 1")).await?.is_empty()
-    {
-        during.push(handle_some().await?);
-    }
-    let took = start.elapsed();
-    for _ in 0..5 {
-        after.push(handle_some().await?);
-    }
-    assert_eq!(rig.count("messaging_inbox").await?, handled);
-    if std::env::var_os("OUTBOX_TEST_ROWS").is_some() {
-        let (during, after) = (median(during), median(after));
-        println!(
-            "{}: {rows} marks went in {took:?}; 20 messages took {during:?} meanwhile, {after:?} after",
-            DB::LABEL
-        );
-    }
-    Ok(())
-}
-
-async fn ignore<DB: Db>(_: Note, _: &mut Tx<DB>) -> Result<()> {
-    Ok(())
-}
-
-fn median(mut times: Vec<Duration>) -> Option<Duration> {
-    times.sort();
-    times.get(times.len() / 2).copied()
 }
