@@ -1,5 +1,5 @@
 //! Seeded schedules of two windows on one model queue: crashes, lost and recalled leases, broken consumers, outages and
-//! completions in any order. `SIMULATION_SEEDS=n` runs more, and a failure names its seed.
+//! completions in any order. `SIMULATION_SEED` repeats one schedule, and `SIMULATION_RUNS` sets how many are tried.
 
 use std::time::Duration;
 
@@ -265,8 +265,9 @@ fn no_schedule_loses_or_reorders_a_message_or_spends_an_attempt_on_an_outage() {
         envelope
     };
     let envelopes: Vec<_> = (0..MESSAGES).map(envelope).collect();
-    for seed in 0..std::env::var("SIMULATION_SEEDS").map_or(2000, |seeds| seeds.parse().unwrap()) {
+    let setting = |name| std::env::var(name).ok().map(|value| value.parse::<u64>().unwrap());
+    for seed in setting("SIMULATION_SEED").map_or(0..setting("SIMULATION_RUNS").unwrap_or(2000), |one| one..one + 1) {
         let run = std::panic::AssertUnwindSafe(|| simulate(seed, &envelopes));
-        assert!(std::panic::catch_unwind(run).is_ok(), "the simulation failed with seed {seed}");
+        assert!(std::panic::catch_unwind(run).is_ok(), "repeat this failure with SIMULATION_SEED={seed}");
     }
 }
