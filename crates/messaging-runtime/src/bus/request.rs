@@ -159,7 +159,7 @@ impl Replies {
     fn start(bus: &Bus) -> Self {
         let spec = QueueSpec::new(Queue::Replies, bus.instance().clone());
         let RuntimeOptions { prefetch, prefetch_bytes, .. } = RuntimeOptions::default();
-        let limits = Limits { workers: 1, least: 256, messages: prefetch, bytes: prefetch_bytes };
+        let limits = Limits { workers: 1, batch: 1, least: 256, messages: prefetch, bytes: prefetch_bytes };
         let signals = Signals::default();
         let driver = Driver::new(Callers::default(), bus.transport().clone(), spec, limits, signals.clone());
         let task = TaskTracker::new();

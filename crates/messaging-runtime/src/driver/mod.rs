@@ -47,7 +47,10 @@ pub(crate) struct Signals {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
+    /// How many messages may run at once.
     pub(crate) workers: usize,
+    /// How many messages meet in one handler call.
+    pub(crate) batch: usize,
     /// How many messages to hold even while few are being finished.
     pub(crate) least: usize,
     pub(crate) messages: usize,
@@ -84,6 +87,7 @@ pub(crate) struct Driver<C> {
     transport: Arc<dyn Transport>,
     signals: Signals,
     most_workers: usize,
+    batch: usize,
     state: Mutex<State>,
     work: Notify,
     room: Notify,
@@ -110,12 +114,16 @@ impl<C: Consumer> Driver<C> {
         signals: Signals,
     ) -> Arc<Self> {
         let intake = Intake::new(limits.least, limits.messages, limits.bytes);
-        let window = Window::new(intake, !matches!(spec.queue, Queue::Shared(..)), fastrand::Rng::new());
+        let mut window = Window::new(intake, !matches!(spec.queue, Queue::Shared(..)), fastrand::Rng::new());
+        if limits.batch > 1 {
+            window.limit_running(limits.workers);
+        }
         Arc::new(Self {
             consumer,
             spec,
             transport,
             most_workers: limits.workers,
+            batch: limits.batch,
             state: Mutex::new(State {
                 window,
                 spawned: 0,

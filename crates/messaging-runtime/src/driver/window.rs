@@ -74,6 +74,7 @@ pub(crate) struct Window {
     /// How many of `ready` are stalled. They leave room for fresh messages, which may well get through.
     stalled: usize,
     running: usize,
+    most_running: usize,
     held: usize,
     bytes: usize,
     alone: bool,
@@ -99,6 +100,7 @@ impl Window {
             delays: 0,
             stalled: 0,
             running: 0,
+            most_running: usize::MAX,
             held: 0,
             bytes: 0,
             alone: false,
@@ -112,6 +114,11 @@ impl Window {
             intake,
             random,
         }
+    }
+
+    /// For workers that run several messages at once, so that their number is no limit.
+    pub(crate) fn limit_running(&mut self, most: usize) {
+        self.most_running = most;
     }
 
     /// Begins a session with a newly opened consumer.
@@ -178,6 +185,7 @@ impl Window {
         self.ready.front().is_some_and(|next| self.running == 0 || !next.is_suspect())
             && self.is_live(now)
             && !self.alone
+            && self.running < self.most_running
             && matches!(self.probe, None | Some(Probe::Due))
     }
 

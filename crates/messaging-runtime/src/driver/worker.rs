@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use futures::FutureExt;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use messaging_ports::History;
 use parking_lot::MutexGuard;
 use tokio::time::Instant;
@@ -20,7 +21,7 @@ const QUICK: Duration = Duration::from_micros(200);
 /// Reading the clock costs a good part of what a quick handler does, so it is read once for this many.
 const CLOCK_EVERY: usize = 4;
 
-/// The messages that a worker has taken at once. Runs grow while handlers succeed quickly and without waiting, which
+/// The messages that a worker has taken at once. Runs grow while handlers end quickly and without waiting, which
 /// spares them the lock; at the first that does not, the rest go back for other workers.
 struct Run {
     woken: bool,
@@ -77,31 +78,53 @@ impl<C: Consumer> Driver<C> {
                 run.woken = true;
                 continue;
             }
-            let mut quick = true;
-            while quick && let Some(mut job) = run.waiting.pop_front() {
-                let decision = if job.is_suspect() {
-                    Box::pin(self.try_alone(&mut job)).await
-                } else {
-                    let mut attempt = pin!(self.consumer.consume(&job));
-                    if let Poll::Ready(decision) = futures::poll!(&mut attempt) {
-                        decision
-                    } else {
-                        quick = false;
-                        if !run.waiting.is_empty() || !run.finished.is_empty() {
-                            self.exchange(&mut run, false);
-                        }
-                        attempt.await
-                    }
-                };
-                quick &= matches!(decision, Decision::Ack);
-                run.finished.push((job, decision));
-                if run.waiting.len().is_multiple_of(CLOCK_EVERY) {
-                    quick = quick && began.elapsed() < QUICK;
-                }
+            let taken = run.waiting.len();
+            if self.batch > 1 && taken > 1 {
+                self.run_together(&mut run).await;
+            } else {
+                self.run_in_turn(&mut run, began).await;
             }
-            run.length = if quick { LONGEST_RUN.min(run.length * 2) } else { 1 };
             // Longer turns than a publisher's keep the backlog short, and so in the processor's cache.
-            share_thread(run.finished.len().div_ceil(8)).await;
+            share_thread(taken.div_ceil(8)).await;
+        }
+    }
+
+    async fn run_in_turn(self: &Arc<Self>, run: &mut Run, began: Instant) {
+        let mut quick = true;
+        while quick && let Some(mut job) = run.waiting.pop_front() {
+            let decision = if job.is_suspect() {
+                Box::pin(self.try_alone(&mut job)).await
+            } else {
+                let mut attempt = pin!(self.consumer.consume(&job));
+                if let Poll::Ready(decision) = futures::poll!(&mut attempt) {
+                    decision
+                } else {
+                    quick = false;
+                    if !run.waiting.is_empty() || !run.finished.is_empty() {
+                        self.exchange(run, false);
+                    }
+                    attempt.await
+                }
+            };
+            quick &= matches!(decision, Decision::Ack | Decision::Retry(_) | Decision::Dead(_));
+            run.finished.push((job, decision));
+            if run.waiting.len().is_multiple_of(CLOCK_EVERY) {
+                quick = quick && began.elapsed() < QUICK;
+            }
+        }
+        run.length = if quick { LONGEST_RUN.min(run.length * 2) } else { 1 };
+    }
+
+    /// The messages of a batch wait for one another, and on one task they do so without a switch between tasks.
+    async fn run_together(self: &Arc<Self>, run: &mut Run) {
+        let attempt = |job| async move {
+            let decision = self.consumer.consume(&job).await;
+            (job, decision)
+        };
+        let mut attempts = run.waiting.drain(..).map(attempt).collect::<FuturesUnordered<_>>().ready_chunks(self.batch);
+        while let Some(finished) = attempts.next().await {
+            run.finished = finished;
+            self.exchange(run, false);
         }
     }
 
@@ -127,7 +150,8 @@ impl<C: Consumer> Driver<C> {
             }
         }
         if take {
-            run.waiting.extend(std::iter::from_fn(|| state.window.take(now)).take(run.length));
+            let length = if self.batch > 1 { self.batch } else { run.length };
+            run.waiting.extend(std::iter::from_fn(|| state.window.take(now)).take(length));
             state.idle += usize::from(run.waiting.is_empty());
         }
         self.tell_loops(&mut state);

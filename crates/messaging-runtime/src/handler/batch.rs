@@ -7,6 +7,7 @@ use std::time::Duration;
 use messaging_core::{Failure, FailureKind, HandlerError, Message, scrub};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore, oneshot};
+use tokio::task::coop::unconstrained;
 
 use super::registration::{answer, bind_typed};
 use super::route::{guarded, stopped, within};
@@ -18,9 +19,10 @@ use crate::{Context, Delivery, Scope};
 
 /// Makes a handler that takes up to `size` messages in one call, and waits up to `wait` for that many.
 ///
-/// A batch holds at most one message of each key. If a call fails as a whole and names no delay, each message is tried again alone with no
-/// attempt spent, so that one cannot take the others along to the dead letters. Retries run alone too. The subscription's concurrency counts calls. Each message has its own
-/// context, and what is published through that follows that message's result.
+/// A batch holds at most one message of each key. If a call fails as a whole and names no delay, each message is tried
+/// again alone with no attempt spent, so that one cannot take the others along to the dead letters. Retries run alone
+/// too. The subscription's concurrency counts calls. Each message has its own context, and what is published through
+/// that follows that message's result.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -139,7 +141,10 @@ where
             // The call belongs to no single message, so the leader's tenant must not colour it.
             Scope::new().run(self.call(members)).await;
         }
-        outcome.await.unwrap_or_else(|_| Err(Failure::conflict("the batch lost its first message").into()))
+        // The members share a task, whose budget would otherwise run out part of the way through them.
+        unconstrained(outcome)
+            .await
+            .unwrap_or_else(|_| Err(Failure::conflict("the batch lost its first message").into()))
     }
 
     /// Joins the open batch, or returns the lead of a new one.

@@ -54,8 +54,10 @@ impl Planner<'_> {
         if batch_size.is_some_and(|size| size > settings.prefetch) {
             return Err(invalid("its batch size is over its `prefetch`; raise that, or take smaller batches"));
         }
-        let workers = settings.concurrency.saturating_mul(batch_size.unwrap_or(1)).min(settings.prefetch);
-        let limits = Limits { workers, least: workers, messages: settings.prefetch, bytes: settings.prefetch_bytes };
+        let batch = batch_size.unwrap_or(1);
+        let workers = settings.concurrency.saturating_mul(batch).min(settings.prefetch);
+        let limits =
+            Limits { workers, batch, least: workers, messages: settings.prefetch, bytes: settings.prefetch_bytes };
 
         let types: BTreeSet<_> = handlers.iter().flat_map(|one| &one.types).map(|(ty, _)| ty.clone()).collect();
         let info = SubscriptionInfo {

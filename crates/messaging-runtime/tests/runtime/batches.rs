@@ -77,3 +77,21 @@ async fn waiting_for_a_turn_is_not_handler_time() {
     kit.idle().await.unwrap();
     assert_eq!((kit.handled().len(), kit.retried().len()), (35, 0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_message_does_not_hold_up_the_verdicts_and_keys_of_those_taken_with_it() {
+    let sizes = Seen::new();
+    let slow = async |_: Job| -> Handled {
+        sleep(secs(100)).await;
+        Ok(())
+    };
+    let mixed = Subscription::new("mixed").topic("mixed").on(slow).on(batch(50, secs(1), count::<Step>));
+    let kit = kit(|host| host.state(sizes.clone()).subscription(mixed)).await;
+    let started = Instant::now();
+    kit.bus().publish(&Job(0)).topic("mixed").await.unwrap();
+    for step in steps(2, 6) {
+        kit.bus().publish(&step).topic("mixed").await.unwrap();
+    }
+    assert_eq!(sizes.at_least(3).await, [2, 2, 2]);
+    assert!(started.elapsed() < secs(100));
+}
