@@ -6,7 +6,8 @@ use messaging_core::{Subscriber, Timestamp, Topic};
 
 use crate::{DeadFilter, DeadGroup, DeadLetter, Fault};
 
-const GROUPING_PAGE: usize = 500;
+/// Large, because on a broker each page has a high fixed cost. The transport bounds its bytes.
+const GROUPING_PAGE: usize = 50_000;
 
 /// What an operator can see and do. Something that the transport cannot do is a permanent `Unsupported` fault.
 #[async_trait]
@@ -66,6 +67,13 @@ pub trait Admin: Send + Sync {
         groups.truncate(limit);
         Ok(groups)
     }
+
+    /// Counts dead letters, and tells when the newest of them died. It changes nothing, so it may be dropped. By
+    /// default it adds up all groups.
+    async fn count_dead(&self, filter: &DeadFilter) -> Result<(u64, Option<Timestamp>), Fault> {
+        let groups = self.dead_groups(filter, usize::MAX).await?;
+        Ok((groups.iter().map(|group| group.count).sum(), groups.iter().map(|group| group.latest).max()))
+    }
 }
 
 /// How one queue stands. A count that the transport cannot tell is `None`, never zero.
@@ -88,6 +96,12 @@ pub struct QueueStatus {
     pub oldest: Option<Timestamp>,
     /// When a consumer was last alive, if the transport can tell.
     pub last_seen: Option<Timestamp>,
+    /// Whether a consumer is connected now, from a transport that can tell only this in place of `last_seen`.
+    pub has_consumer: Option<bool>,
+    /// Whether `waiting` is an estimate, because there were too many to count quickly.
+    pub waiting_is_estimate: bool,
+    /// The same for `scheduled`.
+    pub scheduled_is_estimate: bool,
 }
 
 impl QueueStatus {
@@ -102,6 +116,9 @@ impl QueueStatus {
             dead: None,
             oldest: None,
             last_seen: None,
+            has_consumer: None,
+            waiting_is_estimate: false,
+            scheduled_is_estimate: false,
         }
     }
 }

@@ -1,4 +1,4 @@
-use messaging_core::{Destination, Subscriber, Topic};
+use messaging_core::{Destination, Subscriber, Timestamp, Topic};
 use messaging_ports::{
     Admin, DeadFilter, DeadGroup, DeadLetter, QueueStatus, Schedule, ScheduleToken, Upcoming, async_trait,
 };
@@ -22,6 +22,10 @@ impl Admin for SqlTransport {
 
     async fn dead_groups(&self, filter: &DeadFilter, limit: usize) -> Result<Vec<DeadGroup>> {
         dead::groups(&*self.running()?.hub.store, filter, limit).await
+    }
+
+    async fn count_dead(&self, filter: &DeadFilter) -> Result<(u64, Option<Timestamp>)> {
+        dead::count(&*self.running()?.hub.store, filter).await
     }
 
     async fn redrive(&self, filter: &DeadFilter) -> Result<u64> {

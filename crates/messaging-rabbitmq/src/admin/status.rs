@@ -36,6 +36,7 @@ impl Session {
         let mut status = QueueStatus::new(home.topic.clone(), Some(home.subscriber.clone()));
         status.waiting = Some(ready(&queues));
         status.in_flight = unattended(&queues).then_some(0);
+        status.has_consumer = Some(!unattended(&queues));
         status.scheduled = Some(ready(&retries));
         status.dead = unattended(&dead).then(|| ready(&dead));
         Ok((!queues.is_empty()).then_some(status))

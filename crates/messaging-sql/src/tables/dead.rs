@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use messaging_core::{Bytes, ErrorKind};
+use messaging_core::{Bytes, ErrorKind, Timestamp};
 use messaging_db::Dialect;
 use messaging_ports::{Cause, DeadFilter, DeadGroup, DeadLetter, DeadReason, Fault};
 
@@ -116,6 +116,14 @@ pub(crate) async fn groups(store: &dyn Store, filter: &DeadFilter, limit: usize)
         condition.sql
     );
     session.query(&count, &condition.values).await?.iter().map(group).collect()
+}
+
+pub(crate) async fn count(store: &dyn Store, filter: &DeadFilter) -> Result<(u64, Option<Timestamp>)> {
+    let mut session = store.session(Mode::Read).await?;
+    let condition = Condition::new(filter, session.dialect());
+    let count = format!("SELECT count(*), max(l.died) FROM {{p}}dead_letters l WHERE {}", condition.sql);
+    let Some(row) = session.query(&count, &condition.values).await?.pop() else { return Ok((0, None)) };
+    Ok((row.count(0)? as u64, row.maybe_int(1)?.map(timestamp)))
 }
 
 fn group(row: &Row) -> Result<DeadGroup> {

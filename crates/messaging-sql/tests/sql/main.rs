@@ -26,6 +26,7 @@ mod postgres;
 mod races;
 mod retention;
 mod setup;
+mod status;
 mod support;
 
 use std::process::ExitCode;
@@ -46,5 +47,6 @@ fn main() -> ExitCode {
     races::add(&mut tests);
     retention::add(&mut tests);
     setup::add(&mut tests);
+    status::add(&mut tests);
     tests.run_many(8)
 }
