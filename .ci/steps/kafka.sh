@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Tests the Kafka transport, which is outside the default members, and the orders example on it.
+# Tests the Kafka transport, which is outside the default members, and the orders example and the command on it.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 # shellcheck source=.ci/environment
@@ -14,7 +14,8 @@ fi
 export PATH=$nisshi/bin:$PATH
 
 # One selection of packages and features, so that librdkafka is built once and little else again.
-run() { cargo test --workspace --features orders/kafka "$@"; }
+run() { cargo test --workspace --features orders/kafka,messaging-cli/kafka "$@"; }
 run --lib -- consumer::checkpoint:: consumer::cursor:: endpoint:: names::tests:: spread::
 run --test kafka
 run --test orders -- kafka
+run --test operating -- kafka::

@@ -2,6 +2,7 @@
 "use strict";
 
 const REFRESH_MS = 2000;
+const OVERDUE_MS = 5000;
 const THEME_KEY = "messaging-theme";
 const root = document.documentElement;
 
@@ -61,8 +62,13 @@ async function keepLive(live, pulse, pause) {
   for (;;) {
     await new Promise((wake) => setTimeout(wake, REFRESH_MS));
     if (paused || document.hidden) continue;
+    // A silent server must not pass for a live one.
+    const overdue = setTimeout(() => {
+      if (!paused) say("No answer yet: these figures are old", "warning");
+    }, OVERDUE_MS);
     const answer = await fetch(live.dataset.source ?? "", { redirect: "error" }).catch(() => undefined);
     const html = answer?.ok ? await answer.text().catch(() => undefined) : undefined;
+    clearTimeout(overdue);
     if (paused) continue;
     live.classList.toggle("stale", html === undefined);
     if (html === undefined) {

@@ -8,9 +8,8 @@ use messaging_ports::{DeadFilter, DeadGroup, DeadLetter};
 
 use crate::{Operator, display};
 
-const PAGE: usize = 1000;
-/// Counting stops at this many kinds of error, which bounds its memory.
-const MOST_GROUPS: usize = 1000;
+/// Large, because RabbitMQ reads a whole queue for each page. The transport bounds a page's bytes.
+const PAGE: usize = 100_000;
 
 /// The dead letters that a filter chose at one moment. It displays as their number, such as `3 dead letters`.
 #[derive(Clone, Debug)]
@@ -18,15 +17,13 @@ const MOST_GROUPS: usize = 1000;
 pub struct Chosen {
     /// The filter, narrowed to leave out what dies later. Act on this, so as to touch only what was counted.
     pub filter: DeadFilter,
-    /// How many were counted.
-    pub at_least: u64,
-    /// Whether those were all.
-    pub exact: bool,
+    /// How many there were.
+    pub count: u64,
 }
 
 impl fmt::Display for Chosen {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", if self.exact { "" } else { "at least " }, display::counted(self.at_least, "dead letter"))
+        f.write_str(&display::counted(self.count, "dead letter"))
     }
 }
 
@@ -57,14 +54,13 @@ impl Operator {
 
     /// Counts what `filter` chooses now, as a step before asking a person.
     pub async fn choose(&self, filter: &DeadFilter) -> Result<Chosen> {
-        let groups = self.dead_groups(filter, MOST_GROUPS).await?;
-        let exact = groups.len() < MOST_GROUPS;
-        // Where it is known, the transport's own time keeps this machine's clock out of it.
-        let newest = groups.iter().map(|group| group.latest).max().filter(|_| exact).unwrap_or_else(Timestamp::now);
-        let end = newest.checked_add(Duration::from_micros(1)).unwrap_or(Timestamp::MAX);
+        let (count, newest) = self.admin()?.count_dead(filter).await?;
+        // The transport's own time keeps this machine's clock out of it.
+        let end = newest.unwrap_or(Timestamp::UNIX_EPOCH).checked_add(Duration::from_micros(1));
+        let end = end.unwrap_or(Timestamp::MAX);
         let mut filter = filter.clone();
         filter.before = Some(filter.before.map_or(end, |before| before.min(end)));
-        Ok(Chosen { filter, at_least: groups.iter().map(|group| group.count).sum(), exact })
+        Ok(Chosen { filter, count })
     }
 
     /// Gives dead letters back to the subscriber that failed, with the same id and no attempts, and returns how many.

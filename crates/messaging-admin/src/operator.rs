@@ -40,8 +40,18 @@ impl Operator {
 
     /// How one queue stands. Fails with [`ErrorKind::NoSuchQueue`] if there is none.
     pub async fn queue(&self, topic: &Topic, subscriber: &Subscriber) -> Result<QueueStatus> {
-        let is_it = |queue: &QueueStatus| queue.topic == *topic && queue.subscriber.as_ref() == Some(subscriber);
-        self.status().await?.into_iter().find(is_it).ok_or_else(|| no_such_queue(topic, subscriber))
+        let found = self.queues_of(Some(topic), Some(subscriber)).await?.pop();
+        found.ok_or_else(|| no_such_queue(topic, subscriber))
+    }
+
+    /// How the subscribers' queues that have these names stand.
+    pub async fn queues_of(&self, topic: Option<&Topic>, subscriber: Option<&Subscriber>) -> Result<Vec<QueueStatus>> {
+        let mut queues = self.status().await?;
+        queues.retain(|queue| {
+            topic.is_none_or(|topic| *topic == queue.topic)
+                && queue.subscriber.as_ref().is_some_and(|found| subscriber.is_none_or(|wanted| wanted == found))
+        });
+        Ok(queues)
     }
 
     /// Makes a subscriber's queue, which collects messages until its service comes. One that exists is left as it is.

@@ -14,6 +14,8 @@ use serde_json::value::RawValue;
 /// The largest message with every byte escaped as `\u0000`, and room for its layout.
 const MAX_EVENT_TEXT_BYTES: u64 = 7 * MAX_MESSAGE_BYTES as u64;
 
+const BUFFER_BYTES: usize = 256 << 10;
+
 type ReadEvent = dyn Fn(&[u8]) -> messaging_core::Result<Envelope>;
 
 /// The events of one file. Errors name the file, the event and its line.
@@ -52,7 +54,7 @@ impl EventFile {
             Box::new(File::open(path).with_context(|| format!("{name}: cannot open it"))?)
         };
         let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
-        let input = LineCounter { text: BufReader::new(Box::new(text)), line: 1 };
+        let input = LineCounter { text: BufReader::with_capacity(BUFFER_BYTES, Box::new(text)), line: 1 };
         Ok(Self { name, input, read, place: Place::TopLevel, events: 0, has_array: false })
     }
 
@@ -93,6 +95,14 @@ impl EventFile {
             return Ok(None);
         }
         let line = self.input.line;
+        // Parsing in place is much faster than a byte at a time, which is left for an event that is cut off or broken.
+        let buffered =
+            Box::<RawValue>::deserialize(&mut serde_json::Deserializer::from_slice(self.input.text.buffer()));
+        if let Ok(text) = buffered {
+            self.input.line += lines_in(text.get().as_bytes());
+            self.input.text.consume(text.get().len());
+            return Ok(Some((text, line)));
+        }
         let mut limited = (&mut self.input).take(MAX_EVENT_TEXT_BYTES);
         match Box::deserialize(&mut serde_json::Deserializer::from_reader(&mut limited)) {
             Ok(text) => Ok(Some((text, line))),
@@ -147,7 +157,11 @@ impl LineCounter {
 impl Read for LineCounter {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.text.read(buffer)?;
-        self.line += buffer.iter().take(length).map(|&byte| u64::from(byte == b'\n')).sum::<u64>();
+        self.line += lines_in(&buffer[..length]);
         Ok(length)
     }
+}
+
+fn lines_in(text: &[u8]) -> u64 {
+    text.iter().map(|&byte| u64::from(byte == b'\n')).sum()
 }

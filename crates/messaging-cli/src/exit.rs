@@ -11,7 +11,7 @@ Exit codes:
   1  Failed, or not confirmed
   2  The command line is wrong
   3  The server is away; try again
-  4  There is no such subscriber, dead letter or saga
+  4  There is no such queue, dead letter or saga
   5  The transport cannot do this";
 
 /// A failure of the command's own that has an exit code.

@@ -46,8 +46,7 @@ impl Output {
         };
         let (id, ty) = display::id_and_type(body);
         let time = envelope.time().map_or("-".into(), display::time);
-        let data = envelope.data().map(|data| String::from_utf8_lossy(data)).unwrap_or_default();
-        print(format!("{time}  {ty}  {id}  {}", display::line(&data, PREVIEW_CHARACTERS)))
+        print(format!("{time}  {ty}  {id}  {}", display::preview(body, PREVIEW_CHARACTERS)))
     }
 
     /// Begins a list of up to `limit` rows. A table is laid out at its end, while JSON is printed as it comes.
@@ -93,6 +92,10 @@ impl List {
     /// How many more rows to offer: one more than fit, which tells whether the list is complete.
     pub(crate) fn wanted(&self) -> usize {
         self.limit.saturating_add(1).saturating_sub(self.rows)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.rows == 0
     }
 
     pub(crate) fn add(&mut self, cells: impl IntoIterator<Item = String>, record: &impl Serialize) -> Result<()> {

@@ -40,10 +40,40 @@ pub(crate) struct Target {
 impl Target {
     /// Connects to the transport. It creates no file and no table.
     pub(crate) async fn operator(&self) -> Result<&Operator> {
+        self.connect(self.url()?).await
+    }
+
+    /// Like [`operator`](Self::operator), and a broker does not create a topic that is opened, unless the URL asks.
+    pub(crate) async fn onlooker(&self) -> Result<&Operator> {
+        let url = self.url()?;
+        let option = match url.split_once(':') {
+            Some(("amqp" | "amqps", _)) => "declare=false",
+            Some(("kafka", _)) => "create_topics=false",
+            _ => return self.connect(url).await,
+        };
+        self.connect(&match url.split_once('?') {
+            Some((address, options)) => format!("{address}?{option}&{options}"),
+            None => format!("{url}?{option}"),
+        })
+        .await
+    }
+
+    /// Fails if `--url` is given and names no transport.
+    pub(crate) fn check_url(&self) -> Result<()> {
+        given(&self.url).map_or(Ok(()), |_| self.url().map(drop))
+    }
+
+    fn url(&self) -> Result<&str> {
         let Some(url) = given(&self.url) else { bail!(Stop::Usage("name the transport with --url or MESSAGING_URL")) };
-        if url.starts_with("memory:") {
-            bail!(Stop::Usage("memory:// lives inside one process, where this command cannot reach it"));
-        }
+        bail!(Stop::Usage(match url.split_once(':').map(|(scheme, _)| scheme) {
+            Some("kafka") if !cfg!(feature = "kafka") => "this build has no Kafka; install it with `--features kafka`",
+            Some("sqlite" | "postgres" | "postgresql" | "amqp" | "amqps" | "kafka") => return Ok(url),
+            Some("memory") => "memory:// lives inside one process, where this command cannot reach it",
+            _ => "--url or MESSAGING_URL must begin with sqlite://, postgres://, amqp:// or kafka://",
+        }))
+    }
+
+    async fn connect(&self, url: &str) -> Result<&Operator> {
         match self.sql_transport(Setup::Check)? {
             Some(transport) => self.start(Arc::new(transport)).await.map_err(suggest_migrating),
             None => Ok(self.start(messaging_connect::connect(url).await?).await?),

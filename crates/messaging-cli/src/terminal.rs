@@ -37,11 +37,21 @@ impl Consent {
 
 /// A bar if the total is known, and else a running count. It is drawn only on a terminal, and clears when dropped.
 pub(crate) fn progress(doing: &'static str, total: Option<u64>) -> ProgressBar {
-    let (bar, template) = match total {
-        Some(total) => (ProgressBar::new(total), "{msg} {wide_bar} {human_pos}/{human_len}, {eta} left"),
-        None => (ProgressBar::no_length(), "{spinner} {msg} {human_pos}"),
+    let template = match total {
+        Some(_) => "{msg} {wide_bar} {human_pos}/{human_len}, {eta} left",
+        None => "{spinner} {msg} {human_pos}",
     };
+    draw(doing, total, template)
+}
+
+/// Like [`progress`], for work that tells nothing until it is done.
+pub(crate) fn spinner(doing: &'static str) -> ProgressBar {
+    draw(doing, None, "{spinner} {msg} {elapsed}")
+}
+
+fn draw(doing: &'static str, total: Option<u64>, template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    let bar = total.map_or_else(ProgressBar::no_length, ProgressBar::new);
     let bar = bar.with_style(style).with_message(doing).with_finish(ProgressFinish::AndClear);
     if !bar.is_hidden() {
         bar.enable_steady_tick(REDRAW_EVERY);

@@ -30,6 +30,7 @@ impl Chart {
         class: &'static str,
         reading: &Reading,
         of: fn(&Totals) -> Option<u64>,
+        is_estimate: bool,
     ) -> Self {
         let history: Vec<_> =
             reading.history.iter().map(|totals| (display::age(totals.at, reading.at), of(totals))).collect();
@@ -46,7 +47,7 @@ impl Chart {
             _ = write!(line, "M{left:.1} {first:.1}{path}");
             _ = write!(area, "M{left:.1} 100{path}V100Z");
         }
-        let current = display::figure(history.last().and_then(|(_, value)| *value));
+        let current = display::estimate(history.last().and_then(|(_, value)| *value), is_estimate);
         Self { title, class, current, top: display::number(top), span: display::duration(span), line, area }
     }
 }
@@ -69,9 +70,9 @@ mod tests {
         let samples = [(0, Some(0)), (10, Some(5)), (20, None), (30, Some(5)), (200, Some(9))];
         let history = samples.map(|(second, waiting)| Totals { at: at(second), waiting, dead: None }).into();
         let reading = Reading { at: at(200), queues: Ok(Vec::new()), outbox: None, history };
-        let chart = Chart::new("", "", &reading, |totals| totals.waiting);
+        let chart = Chart::new("", "", &reading, |totals| totals.waiting, false);
         assert_eq!(chart.line, "M0.0 100.0L0.0 100.0L5.0 50.0M15.0 50.0L15.0 50.0M100.0 10.0L100.0 10.0");
-        let unknown = Chart::new("", "", &reading, |totals| totals.dead);
+        let unknown = Chart::new("", "", &reading, |totals| totals.dead, false);
         assert_eq!([unknown.line, unknown.current], ["", "unknown"]);
     }
 }

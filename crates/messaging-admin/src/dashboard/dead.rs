@@ -5,7 +5,7 @@ use futures::TryStreamExt;
 use messaging_ports::{DeadGroup, DeadLetter};
 use serde::Deserialize;
 
-use super::page::{Answer, Asked, Content, Done, Message, Problem, ROWS_PER_PAGE, Visit, When};
+use super::page::{Answer, Asked, Content, Done, Message, PREVIEW_CHARACTERS, Problem, ROWS_PER_PAGE, Visit, When};
 use super::search::Search;
 use crate::{Chosen, display};
 
@@ -14,6 +14,8 @@ use crate::{Chosen, display};
 struct Groups<'a> {
     visit: &'a Visit,
     notice: Option<String>,
+    /// What is wrong with the search.
+    mistake: Option<String>,
     search: &'a Search,
     groups: Vec<Group>,
     has_more: bool,
@@ -26,8 +28,16 @@ struct Group {
     query: String,
 }
 
-pub(super) async fn groups(visit: Visit, Asked(search): Asked<Search>, Asked(done): Asked<Done>) -> Answer {
-    let found = visit.operator().dead_groups(&search.filter()?, ROWS_PER_PAGE + 1).await?;
+pub(super) async fn groups(
+    visit: Visit,
+    Asked(search): Asked<Search>,
+    Asked(done): Asked<Done>,
+) -> Answer<(StatusCode, Content)> {
+    let (status, found, mistake) = match search.filter() {
+        Ok(filter) => (StatusCode::OK, visit.operator().dead_groups(&filter, ROWS_PER_PAGE + 1).await?, None),
+        // The form stays, so that it can be corrected.
+        Err(problem) => (StatusCode::BAD_REQUEST, Vec::new(), Some(problem.detail)),
+    };
     let has_more = found.len() > ROWS_PER_PAGE;
     let group = |dead: DeadGroup| Group {
         count: display::number(dead.count),
@@ -36,7 +46,8 @@ pub(super) async fn groups(visit: Visit, Asked(search): Asked<Search>, Asked(don
         dead,
     };
     let groups = found.into_iter().take(ROWS_PER_PAGE).map(group).collect();
-    Content::new("Dead letters", &Groups { visit: &visit, notice: done.notice(), search: &search, groups, has_more })
+    let page = Groups { visit: &visit, notice: done.notice(), mistake, search: &search, groups, has_more };
+    Ok((status, Content::new("Dead letters", &page)?))
 }
 
 #[derive(Deserialize)]
@@ -58,6 +69,7 @@ struct Row {
     handle: String,
     id: String,
     ty: String,
+    preview: String,
     attempts: u32,
     at: When,
 }
@@ -65,7 +77,8 @@ struct Row {
 impl From<DeadLetter> for Row {
     fn from(letter: DeadLetter) -> Self {
         let (id, ty) = display::id_and_type(&letter.body);
-        Self { handle: letter.handle, id, ty, attempts: letter.history.failures, at: letter.at.into() }
+        let preview = display::preview(&letter.body, PREVIEW_CHARACTERS);
+        Self { handle: letter.handle, id, ty, preview, attempts: letter.history.failures, at: letter.at.into() }
     }
 }
 

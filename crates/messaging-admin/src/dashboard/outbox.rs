@@ -13,6 +13,7 @@ use crate::display;
 #[template(path = "no_database.html")]
 pub(super) struct NoDatabase {
     pub(super) title: &'static str,
+    pub(super) has_outbox: bool,
 }
 
 #[derive(Template)]
@@ -49,7 +50,9 @@ pub(super) struct Place {
 }
 
 pub(super) async fn page(visit: Visit, Asked(place): Asked<Place>, Asked(done): Asked<Done>) -> Answer {
-    let Some(outbox) = &visit.app.parts.outbox else { return Content::new("Outbox", &NoDatabase { title: "Outbox" }) };
+    let Some(outbox) = &visit.app.parts.outbox else {
+        return Content::new("Outbox", &NoDatabase { title: "Outbox", has_outbox: false });
+    };
     let (status, dead) = tokio::try_join!(outbox.status(), outbox.dead(place.after, ROWS_PER_PAGE))?;
     let last = dead.last().map(|row| row.entry.id);
     let has_more = last.is_some() && !outbox.dead(last, 1).await?.is_empty();

@@ -22,6 +22,7 @@ struct Overview<'a> {
 struct Live<'a> {
     visit: &'a Visit,
     counted_at: String,
+    has_estimates: bool,
     troubles: Vec<Trouble>,
     charts: [Chart; 2],
     headings: [&'static str; 6],
@@ -54,6 +55,10 @@ pub(super) async fn live(visit: Visit) -> Answer<Html<String>> {
 }
 
 impl<'a> Live<'a> {
+    fn has_queues(&self) -> bool {
+        self.rows.as_ref().is_some_and(|rows| !rows.is_empty())
+    }
+
     fn new(visit: &'a Visit, reading: &Reading) -> Self {
         let unreadable = |what: &str, error: &Error| {
             let (what, place) = (format!("Cannot read the {what}"), messaging_core::scrub(&error.to_string()));
@@ -75,18 +80,28 @@ impl<'a> Live<'a> {
             rows.sort_by_key(|row| (row.severity.is_none(), row.severity));
             rows
         });
+        let any = |test: fn(&QueueStatus) -> bool| reading.queues.iter().flatten().any(test);
         let charts = [
-            Chart::new("Backlog", "backlog", reading, |totals| totals.waiting),
-            Chart::new("Dead letters", "dead", reading, |totals| totals.dead),
+            Chart::new("Backlog", "backlog", reading, |totals| totals.waiting, any(|queue| queue.waiting_is_estimate)),
+            Chart::new("Dead letters", "dead", reading, |totals| totals.dead, false),
         ];
-        Self { visit, counted_at: display::time(reading.at), troubles, charts, headings: display::QUEUE_HEADINGS, rows }
+        let has_estimates = any(|queue| queue.waiting_is_estimate || queue.scheduled_is_estimate);
+        Self {
+            visit,
+            counted_at: display::time(reading.at),
+            has_estimates,
+            troubles,
+            charts,
+            headings: display::QUEUE_HEADINGS,
+            rows,
+        }
     }
 }
 
 impl Row {
     fn new(queue: &QueueStatus, now: Timestamp) -> Self {
         let cell = |(heading, text): (&'static str, String)| {
-            let is_faint = matches!(text.as_str(), "0" | "-" | "unknown");
+            let is_faint = matches!(text.as_str(), "0" | "~0" | "-" | "unknown");
             let path = (heading == "Dead" && !is_faint).then(|| trouble::dead_letters_path(queue));
             Cell { heading, text, is_faint, path }
         };

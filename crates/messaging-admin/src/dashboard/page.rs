@@ -20,6 +20,7 @@ use crate::Operator;
 use crate::display::{self, MessageText};
 
 pub(super) const ROWS_PER_PAGE: usize = 50;
+pub(super) const PREVIEW_CHARACTERS: usize = 100;
 const SECTIONS: [(&str, &str); 5] = [
     ("", "Overview"),
     ("/dead", "Dead letters"),
@@ -165,8 +166,8 @@ impl IntoResponse for Content {
 #[template(path = "problem.html")]
 pub(super) struct Problem {
     status: StatusCode,
-    title: &'static str,
-    detail: String,
+    pub(super) title: &'static str,
+    pub(super) detail: String,
 }
 
 impl Problem {

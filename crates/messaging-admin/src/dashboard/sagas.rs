@@ -4,10 +4,8 @@ use messaging_saga::{SagaFilter, SagaRow, SagaSummary};
 use serde::Deserialize;
 
 use super::outbox::NoDatabase;
-use super::page::{Answer, Asked, Content, Problem, ROWS_PER_PAGE, Visit, When};
+use super::page::{Answer, Asked, Content, PREVIEW_CHARACTERS, Problem, ROWS_PER_PAGE, Visit, When};
 use crate::display;
-
-const PREVIEW_CHARACTERS: usize = 100;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -27,6 +25,12 @@ struct List<'a> {
     sagas: Vec<SagaSummary>,
     rows: Vec<Row>,
     has_more: bool,
+}
+
+impl List<'_> {
+    fn running(saga: &SagaSummary) -> String {
+        display::at_least(saga.running, saga.exact)
+    }
 }
 
 struct Row {
@@ -50,7 +54,9 @@ impl From<SagaRow> for Row {
 }
 
 pub(super) async fn list(visit: Visit, Asked(search): Asked<Search>) -> Answer {
-    let Some(admin) = &visit.app.parts.sagas else { return Content::new("Sagas", &NoDatabase { title: "Sagas" }) };
+    let Some(admin) = &visit.app.parts.sagas else {
+        return Content::new("Sagas", &NoDatabase { title: "Sagas", has_outbox: visit.app.parts.outbox.is_some() });
+    };
     let mut filter = SagaFilter::default();
     filter.saga = Some(search.saga.as_str()).filter(|saga| !saga.is_empty());
     filter.running_only = search.running;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use messaging_core::Timestamp;
-use messaging_outbox::OutboxStatus;
+use messaging_outbox::{Count, OutboxStatus};
 use messaging_ports::{DEFAULT_LEASE, QueueStatus};
 
 use super::search::Search;
@@ -42,9 +42,16 @@ pub(super) fn of_queue(queue: &QueueStatus, now: Timestamp) -> Vec<Trouble> {
     }
     let open = queue.waiting.unwrap_or(0) + queue.in_flight.unwrap_or(0);
     let longer_than = |time: Option<Timestamp>, most| time.map(|time| age(time, now)).filter(|age| *age > most);
-    if let Some(silence) = longer_than(queue.last_seen, DEFAULT_LEASE).filter(|_| open > 0) {
-        let what = format!("{} left, and no consumer for {}", counted(open, "message"), display::duration(silence));
-        troubles.push(trouble(Severity::Critical, what, None));
+    let absence = match longer_than(queue.last_seen, DEFAULT_LEASE) {
+        Some(silence) => Some(format!("no consumer for {}", display::duration(silence))),
+        None => (queue.has_consumer == Some(false)).then(|| "no consumer".to_owned()),
+    };
+    if let Some(absence) = absence.filter(|_| open > 0) {
+        let left = match queue.waiting_is_estimate {
+            true => display::estimate(Some(open), true) + " messages",
+            false => counted(open, "message"),
+        };
+        troubles.push(trouble(Severity::Critical, format!("{left} left, and {absence}"), None));
     } else if let Some(wait) = longer_than(queue.oldest, LONGEST_WAIT) {
         troubles.push(trouble(Severity::Warning, format!("Behind by {}", display::duration(wait)), None));
     }
@@ -55,15 +62,15 @@ pub(super) fn of_outbox(outbox: &OutboxStatus) -> Vec<Trouble> {
     let wait = outbox.age.unwrap_or_default();
     let is_abandoned = outbox.relay.is_none() && wait > DEFAULT_LEASE;
     let waited = display::duration(wait);
+    let some = |count: Count, thing| match count.exact {
+        true => counted(count.at_least, thing),
+        false => format!("{} {thing}s", display::at_least(count.at_least, false)),
+    };
     [
-        (outbox.dead.at_least > 0, Severity::Critical, counted(outbox.dead.at_least, "dead letter")),
+        (outbox.dead.at_least > 0, Severity::Critical, some(outbox.dead, "dead letter")),
         (is_abandoned, Severity::Critical, format!("No relay is running, and messages have waited {waited}")),
         (!is_abandoned && wait > LONGEST_WAIT, Severity::Warning, format!("Behind by {waited}")),
-        (
-            outbox.held.at_least > 0,
-            Severity::Warning,
-            counted(outbox.held.at_least, "message") + " held after a refusal",
-        ),
+        (outbox.held.at_least > 0, Severity::Warning, some(outbox.held, "message") + " held after a refusal"),
     ]
     .into_iter()
     .filter(|(applies, ..)| *applies)
@@ -93,5 +100,12 @@ mod tests {
         assert_eq!(troubles(Some(900), None, None), "");
         assert_eq!(troubles(Some(2), at(-600), at(-1)), "Behind by 10 min");
         assert_eq!(troubles(Some(2), at(-600), at(-20)), "2 messages left, and no consumer for 20 s");
+    }
+
+    #[test]
+    fn an_estimated_backlog_is_marked_as_one() {
+        let mut queue = QueueStatus::new("orders".parse().unwrap(), "shop.mail".parse().ok());
+        (queue.waiting, queue.waiting_is_estimate, queue.has_consumer) = (Some(212_345), true, Some(false));
+        assert_eq!(of_queue(&queue, Timestamp::UNIX_EPOCH)[0].what, "~210,000 messages left, and no consumer");
     }
 }

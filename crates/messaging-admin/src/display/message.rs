@@ -52,6 +52,16 @@ pub fn id_and_type(body: &Body) -> (String, String) {
     (line(id, LONGEST_NAME), line(ty, LONGEST_NAME))
 }
 
+/// The first `most` characters of a message's data, on one line.
+pub fn preview(body: &Body, most: usize) -> String {
+    let data = match body {
+        Body::Envelope(envelope) => envelope.data().map_or(&[][..], |data| data),
+        Body::Unreadable(unreadable) => &unreadable.bytes,
+    };
+    // A character takes four bytes at most.
+    line(&String::from_utf8_lossy(&data[..data.len().min(4 * (most + 1))]), most)
+}
+
 /// An outbox's row in the form that a transport gives.
 pub fn body_of(entry: Entry) -> Body {
     let reason = "the stored row does not decode".to_owned();

@@ -16,7 +16,7 @@ use messaging_outbox::{Count, OutboxStatus};
 use messaging_ports::QueueStatus;
 use messaging_saga::SagaRow;
 
-pub use message::{MessageText, body_of, id_and_type, payload};
+pub use message::{MessageText, body_of, id_and_type, payload, preview};
 
 const UNKNOWN: &str = "unknown";
 
@@ -49,6 +49,18 @@ pub fn number(count: u64) -> String {
 /// A count that a transport may be unable to tell.
 pub fn figure(count: Option<u64>) -> String {
     count.map_or(UNKNOWN.into(), number)
+}
+
+/// A [`figure`] that may be an estimate, which gets a `~` and only two digits.
+pub fn estimate(count: Option<u64>, is_estimate: bool) -> String {
+    let Some(count) = count.filter(|_| is_estimate) else { return figure(count) };
+    let step = 10_u64.pow(count.checked_ilog10().unwrap_or(0).saturating_sub(1));
+    format!("~{}", number(count.saturating_add(step / 2) / step * step))
+}
+
+/// A count that may have been cut short, which a `+` marks.
+pub(crate) fn at_least(count: u64, is_exact: bool) -> String {
+    number(count) + if is_exact { "" } else { "+" }
 }
 
 /// A number of things, such as `2 messages`.
@@ -92,18 +104,23 @@ pub fn queue_figures(queue: &QueueStatus, now: Timestamp) -> [String; 6] {
     let missing = |is_moot| if is_moot { "-" } else { UNKNOWN }.to_owned();
     let is_empty = queue.waiting == Some(0) && queue.in_flight == Some(0);
     [
-        figure(queue.waiting),
+        estimate(queue.waiting, queue.waiting_is_estimate),
         figure(queue.in_flight),
-        figure(queue.scheduled),
+        estimate(queue.scheduled, queue.scheduled_is_estimate),
         figure(queue.dead),
         queue.oldest.map_or(missing(is_empty), |oldest| duration(age(oldest, now))),
-        queue.last_seen.map_or(missing(queue.subscriber.is_none()), |seen| relative(seen, now)),
+        match (queue.last_seen, queue.has_consumer) {
+            (Some(seen), _) => relative(seen.min(now), now),
+            (None, Some(true)) => "now".into(),
+            (None, Some(false)) => "no consumer".into(),
+            (None, None) => missing(queue.subscriber.is_none()),
+        },
     ]
 }
 
 /// An outbox's figures, each with its heading. A `+` marks a count that was cut short.
 pub fn outbox_figures(outbox: &OutboxStatus) -> [(&'static str, String); 7] {
-    let count = |count: Count| number(count.at_least) + if count.exact { "" } else { "+" };
+    let count = |count: Count| at_least(count.at_least, count.exact);
     [
         ("Backlog", count(outbox.backlog)),
         ("Held", count(outbox.held)),
@@ -150,6 +167,13 @@ mod tests {
         assert_eq!(queue_figures(&queue, Timestamp::now()), [UNKNOWN; 6]);
         (queue.waiting, queue.in_flight, queue.dead) = (Some(0), Some(0), Some(1_002_003));
         assert_eq!(queue_figures(&queue, Timestamp::now()), ["0", "0", UNKNOWN, "1,002,003", "-", UNKNOWN]);
+    }
+
+    #[test]
+    fn an_estimate_never_looks_exact() {
+        let shown = [0, 99, 104, 4_951_234, 99_600].map(|count| estimate(Some(count), true));
+        assert_eq!(shown, ["~0", "~99", "~100", "~5,000,000", "~100,000"]);
+        assert_eq!([estimate(Some(104), false), estimate(None, true)], ["104", UNKNOWN]);
     }
 
     #[test]

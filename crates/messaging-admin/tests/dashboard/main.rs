@@ -90,6 +90,15 @@ async fn every_link_stays_under_the_mount_point_and_leads_to_a_page() {
 }
 
 #[tokio::test]
+async fn a_mistaken_search_can_be_corrected() {
+    let mounted = Mounted::with(Access::guarded_elsewhere(), 1).await;
+    let answer = mounted.send(Request::get("/ops/bus/dead?topic=Orders&error=timed"), "").await;
+    assert_eq!(answer.status(), 400);
+    assert!(answer.body().contains("is not a valid topic") && !answer.body().contains("No dead letters"));
+    assert_eq!(attributes(answer.body(), r#"name="error" value"#), ["timed"]);
+}
+
+#[tokio::test]
 async fn the_token_becomes_a_cookie_for_the_mount_point() {
     let mounted = Mounted::with(Access::token(Token::new(TOKEN).unwrap()), 1).await;
     let answer = mounted.send(Request::get(format!("/ops/bus?token={TOKEN}")), "").await;

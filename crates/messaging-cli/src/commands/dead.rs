@@ -1,9 +1,10 @@
 use std::convert::Infallible;
+use std::future::pending;
+use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use futures::TryStreamExt;
-use indicatif::ProgressBar;
 use messaging_admin::display::{self, MessageText, counted};
 use messaging_admin::{Chosen, Operator};
 use messaging_core::{Subscriber, Timestamp, Topic};
@@ -12,9 +13,9 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use crate::exit::Stop;
-use crate::output::{Limit, Output, WithMessage, print, print_json, print_pairs};
+use crate::output::{Limit, List, Output, WithMessage, print, print_json, print_pairs};
 use crate::target::Target;
-use crate::terminal::{Consent, progress};
+use crate::terminal::{Consent, progress, spinner};
 use crate::time;
 
 const NONE_MATCH: Stop = Stop::NotFound("no dead letter matches");
@@ -119,7 +120,8 @@ impl Command {
 async fn list(target: &Target, filter: &DeadFilter, limit: &Limit, output: Output) -> Result<()> {
     let headings = ["Died", "Topic", "Subscriber", "Id", "Attempts", "Error"];
     let mut list = output.list(&headings, limit.of(output)).numbers([4]);
-    let mut letters = target.operator().await?.dead_letters(filter, None, list.wanted());
+    let operator = target.operator().await?;
+    let mut letters = operator.dead_letters(filter, None, list.wanted());
     while let Some(letter) = letters.try_next().await? {
         let cells = [
             display::time(letter.at),
@@ -131,14 +133,18 @@ async fn list(target: &Target, filter: &DeadFilter, limit: &Limit, output: Outpu
         ];
         list.add(cells, &record(&letter))?;
     }
-    list.finish("No dead letters.")
+    finish(list, operator, filter).await
 }
 
 async fn groups(target: &Target, filter: &DeadFilter, limit: &Limit, output: Output) -> Result<()> {
     // Groups come in one piece, so even JSON keeps to a table's limit unless it is raised.
     let limit = limit.of(Output { json: false });
     let mut list = output.list(&["Count", "Latest", "Topic", "Subscriber", "Cause", "Error"], limit).numbers([0]);
-    for group in target.operator().await?.dead_groups(filter, list.wanted()).await? {
+    let operator = target.operator().await?;
+    let counting = spinner("Counting");
+    let groups = operator.dead_groups(filter, list.wanted()).await?;
+    drop(counting);
+    for group in groups {
         let (topic, subscriber, count, latest) = (&group.topic, &group.subscriber, group.count, group.latest);
         let (cause, error) = (group.reason.cause().as_str(), group.reason.detail());
         let cells =
@@ -148,7 +154,17 @@ async fn groups(target: &Target, filter: &DeadFilter, limit: &Limit, output: Out
         });
         list.add(cells.map(String::from), &record)?;
     }
-    list.finish("No dead letters.")
+    finish(list, operator, filter).await
+}
+
+/// A mistyped name must not read as good news.
+async fn finish(list: List, operator: &Operator, filter: &DeadFilter) -> Result<()> {
+    let (topic, subscriber) = (filter.topic.as_ref(), filter.subscriber.as_ref());
+    if list.is_empty() && (topic.is_some() || subscriber.is_some()) {
+        let unknown = Stop::NotFound("no queue has this --topic or --subscriber; `messaging status` lists them");
+        ensure!(!operator.queues_of(topic, subscriber).await?.is_empty(), unknown);
+    }
+    list.finish(if *filter == DeadFilter::default() { "No dead letters." } else { "No dead letters match." })
 }
 
 async fn show(target: &Target, filter: &DeadFilter, output: Output) -> Result<()> {
@@ -197,8 +213,9 @@ fn record(letter: &DeadLetter) -> WithMessage<'_> {
 async fn choose(target: &Target, choice: Choice) -> Result<(&Operator, Chosen)> {
     let filter = choice.deliberate_filter()?;
     let operator = target.operator().await?;
+    let _spinner = spinner("Counting");
     let chosen = operator.choose(&filter).await?;
-    ensure!(chosen.at_least > 0, NONE_MATCH);
+    ensure!(chosen.count > 0, NONE_MATCH);
     Ok((operator, chosen))
 }
 
@@ -209,27 +226,28 @@ async fn watch(
     chosen: &Chosen,
     removal: impl Future<Output = messaging_core::Result<u64>>,
 ) -> Result<u64> {
-    let bar = progress(doing, chosen.exact.then_some(chosen.at_least));
-    if bar.is_hidden() {
+    if !io::stderr().is_terminal() {
         return Ok(removal.await?);
     }
-    let before = total_dead(operator).await;
+    let before = total_dead(operator, &chosen.filter).await;
+    // A transport tells nothing until it is done, so the bar follows the fall in its counts, while it has any.
+    let follow = async {
+        let bar = progress(doing, Some(chosen.count));
+        while let Some((before, now)) = before.zip(total_dead(operator, &chosen.filter).await) {
+            bar.set_position(before.saturating_sub(now));
+            sleep(COUNT_EVERY).await;
+        }
+        drop(bar);
+        let _spinner = spinner(doing);
+        pending::<Infallible>().await
+    };
     tokio::select! {
         count = removal => Ok(count?),
-        never = follow(operator, before, &bar) => match never {},
+        never = follow => match never {},
     }
 }
 
-/// A transport tells nothing until it is done, so the bar follows the fall in its counts.
-async fn follow(operator: &Operator, before: Option<u64>, bar: &ProgressBar) -> Infallible {
-    loop {
-        sleep(COUNT_EVERY).await;
-        if let Some((before, now)) = before.zip(total_dead(operator).await) {
-            bar.set_position(before.saturating_sub(now));
-        }
-    }
-}
-
-async fn total_dead(operator: &Operator) -> Option<u64> {
-    operator.status().await.ok()?.iter().filter(|queue| queue.subscriber.is_some()).map(|queue| queue.dead).sum()
+async fn total_dead(operator: &Operator, filter: &DeadFilter) -> Option<u64> {
+    let queues = operator.queues_of(filter.topic.as_ref(), filter.subscriber.as_ref()).await.ok()?;
+    queues.iter().map(|queue| queue.dead).sum()
 }

@@ -18,6 +18,7 @@ pub(crate) struct Command {
 
 impl Command {
     pub(crate) async fn run(self, target: &Target, output: Output) -> Result<()> {
+        target.check_url()?;
         let (transport, database) = (target.sql_transport(Setup::Migrate)?, target.optional_database()?);
         let usage = "there are no tables to migrate; give a --url of SQLite or PostgreSQL, or --database";
         ensure!(transport.is_some() || database.is_some(), Stop::Usage(usage));

@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::exit::Stop;
 use crate::output::{Limit, Output, WithMessage, print_json, print_pairs};
 use crate::target::Target;
-use crate::terminal::progress;
+use crate::terminal::{Consent, spinner};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -15,30 +15,52 @@ pub(crate) enum Command {
     /// List the messages that the relay gave up on, oldest first.
     Dead(Limit),
     /// Move dead letters to the tail of the outbox, with the same ids and no attempts.
-    Requeue {
-        /// Their numbers, as `outbox dead` prints them.
-        #[arg(value_name = "ROW", required_unless_present = "all")]
-        rows: Vec<i64>,
-        /// Every one.
-        #[arg(long, conflicts_with = "rows")]
-        all: bool,
+    Requeue(Rows),
+    /// Delete dead letters for good.
+    Purge {
+        #[command(flatten)]
+        rows: Rows,
+        #[command(flatten)]
+        consent: Consent,
     },
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Rows {
+    /// Their numbers, as `outbox dead` prints them.
+    #[arg(value_name = "ROW", required_unless_present = "all")]
+    numbers: Vec<i64>,
+    /// Every one.
+    #[arg(long, conflicts_with = "numbers")]
+    all: bool,
+}
+
+impl Rows {
+    fn selection(&self) -> Selection<'_> {
+        if self.all { Selection::All } else { Selection::Ids(&self.numbers) }
+    }
 }
 
 impl Command {
     pub(crate) async fn run(self, target: &Target, output: Output) -> Result<()> {
         let outbox = target.database()?.outbox().await?;
-        match self {
-            Self::Status => status(&outbox, output).await,
-            Self::Dead(limit) => dead(&outbox, &limit, output).await,
-            Self::Requeue { rows, all } => {
-                let bar = progress("Requeueing", None);
-                let count = outbox.requeue(if all { Selection::All } else { Selection::Ids(&rows) }).await?;
-                drop(bar);
-                ensure!(count > 0, Stop::NotFound("no dead letter of the outbox matches"));
-                output.outcome(format!("Requeued {}.", counted(count, "dead letter")), json!({ "requeued": count }))
+        let (verb, count) = match self {
+            Self::Status => return status(&outbox, output).await,
+            Self::Dead(limit) => return dead(&outbox, &limit, output).await,
+            Self::Requeue(rows) => {
+                let _spinner = spinner("Requeueing");
+                ("Requeued", outbox.requeue(rows.selection()).await?)
             }
-        }
+            Self::Purge { rows, consent } => {
+                let which =
+                    if rows.all { "every dead letter".into() } else { counted(rows.numbers.len() as u64, "row") };
+                consent.ask(format!("Delete {which} of the outbox for good, unsent?"))?;
+                let _spinner = spinner("Purging");
+                ("Purged", outbox.purge(rows.selection()).await?)
+            }
+        };
+        ensure!(count > 0, Stop::NotFound("no dead letter of the outbox matches"));
+        output.outcome(format!("{verb} {}.", counted(count, "dead letter")), json!({ verb.to_lowercase(): count }))
     }
 }
 

@@ -35,13 +35,18 @@ pub(crate) struct Command {
 impl Command {
     pub(crate) async fn run(self, target: &Target, output: Output) -> Result<()> {
         let operator = target.operator().await?;
-        let topic = self.topic.clone();
-        let (mut spool, total) = check(self.events(operator.transport().capabilities().largest_message())?)?;
+        let (topic, is_plain) = (self.topic.clone(), self.ty.is_some());
+        let (mut spool, total) = check(self.events(operator.transport().capabilities().largest_message())?, is_plain)?;
         let unreadable = |error| Error::new(ErrorKind::Storage, format!("cannot read the temporary file: {error}"));
         let envelopes = std::iter::from_fn(|| read(&mut spool).map_err(unreadable).transpose());
         let (to, bar) = (Destination::Topic(topic.clone()), terminal::progress("Publishing", Some(total)));
         let sent = operator.send(&to, stream::iter(envelopes), move |sent| bar.set_position(sent)).await?;
-        output.outcome(format!("Published {} to {topic}.", counted(sent, "message")), json!({ "published": sent }))
+        output.outcome(format!("Published {} to {topic}.", counted(sent, "message")), json!({ "published": sent }))?;
+        // Any name is accepted, so this is the only sign of a mistyped one.
+        if !output.json && operator.queues_of(Some(&topic), None).await.is_ok_and(|queues| queues.is_empty()) {
+            terminal::note(format!("Topic {topic} has no subscriber yet. Check its name."));
+        }
+        Ok(())
     }
 
     fn events(self, largest_message: usize) -> Result<EventFile> {
@@ -63,10 +68,11 @@ impl Command {
 }
 
 /// Copies the events to a temporary file, since a pipe cannot be read twice and a file may change meanwhile.
-fn check(events: EventFile) -> Result<(BufReader<File>, u64)> {
+fn check(events: EventFile, is_plain: bool) -> Result<(BufReader<File>, u64)> {
     let no_room = "cannot write a temporary file; set TMPDIR to a folder with room";
     let mut spool = BufWriter::new(tempfile::tempfile().context(no_room)?);
     let (bar, mut accepted, mut refused) = (terminal::progress("Checking", None), 0, 0);
+    let mut has_other_json = false;
     for event in events {
         bar.inc(1);
         match event {
@@ -76,13 +82,15 @@ fn check(events: EventFile) -> Result<(BufReader<File>, u64)> {
             }
             Err(error) => {
                 refused += 1;
+                has_other_json |=
+                    error.downcast_ref::<Error>().is_some_and(|error| error.kind() != ErrorKind::TooLarge);
                 if refused <= MOST_REPORTED {
                     bar.suspend(|| report(&error));
                 }
             }
         }
     }
-    let hint = if accepted == 0 { " (plain JSON needs --type)" } else { "" };
+    let hint = if accepted == 0 && has_other_json && !is_plain { " (plain JSON needs --type)" } else { "" };
     ensure!(refused == 0, "nothing was published: {} refused{hint}", counted(refused, "event"));
     let mut spool = spool.into_inner().context(no_room)?;
     spool.rewind()?;

@@ -1,12 +1,12 @@
 use anyhow::Result;
-use messaging_admin::display::figure;
+use messaging_admin::display::queue_figures;
 use messaging_core::{ErrorKind, Subscriber, Timestamp, Topic};
 use messaging_ports::Start;
 use serde_json::json;
 
 use crate::output::Output;
 use crate::target::Target;
-use crate::terminal::Consent;
+use crate::terminal::{Consent, spinner};
 use crate::time;
 
 #[derive(clap::Subcommand)]
@@ -46,18 +46,19 @@ impl Command {
             Self::Create { since, .. } => match found {
                 Ok(_) => "already exists",
                 Err(error) if error.kind() == ErrorKind::NoSuchQueue => {
+                    let _spinner = spinner("Creating");
                     operator.create_subscriber(topic, subscriber, since.map_or(Start::Default, Start::At)).await?;
                     "created"
                 }
                 Err(error) => return Err(error.into()),
             },
             Self::Remove { consent, .. } => {
-                let queue = found?;
-                let [waiting, in_flight, dead] = [queue.waiting, queue.in_flight, queue.dead].map(figure);
+                let [waiting, in_flight, scheduled, dead, ..] = queue_figures(&found?, Timestamp::now());
                 consent.ask(format!(
                     "Delete {subscriber} on {topic} with its messages ({waiting} waiting, {in_flight} in flight, \
-                     {dead} dead)?"
+                     {scheduled} scheduled, {dead} dead)?"
                 ))?;
+                let _spinner = spinner("Removing");
                 operator.remove_subscriber(topic, subscriber).await?;
                 "removed"
             }

@@ -1,6 +1,6 @@
 use std::num::NonZeroUsize;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use messaging_admin::Tail;
 use messaging_core::Topic;
 
@@ -19,7 +19,8 @@ pub(crate) struct Command {
 
 impl Command {
     pub(crate) async fn run(self, target: &Target, output: Output) -> Result<()> {
-        let mut tail = target.operator().await?.tail(&self.topic).await?;
+        let operator = target.onlooker().await?;
+        let mut tail = operator.tail(&self.topic).await.with_context(|| format!("cannot watch {}", self.topic))?;
         let watched = tokio::select! {
             biased;
             interrupted = tokio::signal::ctrl_c() => interrupted.map_err(Into::into),

@@ -72,34 +72,47 @@ pub(crate) async fn every_page_fits_a_phone_and_a_desktop_in_both_themes(cli: Cl
         draw_charts(&cli, &dashboard).await?;
     }
     let group = "topic=shop.order-placed&subscriber=billing.invoices&cause=failed&detail=tax+service+answered+503";
+    let (letters, purge) = (format!("/dead/letters?{group}"), format!("/dead/purge?{group}"));
+    let fresh = Cli::on_sqlite();
+    let quiet = Dashboard::start(&fresh, &["--read-only"]);
     let pages = [
-        ("overview", "/"),
-        ("groups", "/dead?topic=shop.order-placed&subscriber=billing.invoices"),
-        ("letters", &format!("/dead/letters?{group}")),
-        ("letter", "/dead/letter?handle=1"),
-        ("purge", &format!("/dead/purge?{group}")),
-        ("no-match", "/dead?id=none"),
-        ("mistake", "/dead?topic=No+Topic"),
-        ("outbox", "/outbox"),
-        ("scheduled", "/scheduled"),
-        ("sagas", "/sagas?saga=checkout"),
-        ("saga", "/sagas/instance?saga=checkout&id=1"),
+        ("overview", dashboard.url("/")),
+        ("groups", dashboard.url("/dead?topic=shop.order-placed&subscriber=billing.invoices")),
+        ("letters", dashboard.url(&letters)),
+        ("letter", dashboard.url("/dead/letter?handle=1")),
+        ("purge", dashboard.url(&purge)),
+        ("no-match", dashboard.url("/dead?id=none")),
+        ("mistake", dashboard.url("/dead?topic=No+Topic")),
+        ("gone", dashboard.url("/dead/letter?handle=0")),
+        ("outbox", dashboard.url("/outbox")),
+        ("scheduled", dashboard.url("/scheduled")),
+        ("sagas", dashboard.url("/sagas?saga=checkout")),
+        ("saga", dashboard.url("/sagas/instance?saga=checkout&id=1")),
+        ("empty-overview", quiet.url("/")),
+        ("empty-groups", quiet.url("/dead")),
+        ("no-outbox", quiet.url("/outbox")),
     ];
-    browser.open(&dashboard.url(&format!("/?token={}", dashboard.token)))?;
+    for each in [&quiet, &dashboard] {
+        browser.open(&each.url(&format!("/?token={}", each.token)))?;
+    }
     let background = || browser.evaluate("getComputedStyle(document.body).backgroundColor");
     let mut backgrounds = Vec::new();
     for (width, height, theme) in [(1200, 900, "light"), (360, 900, "dark")] {
         browser.emulate(width, height, theme)?;
-        for (name, path) in pages {
-            browser.open(&dashboard.url(path))?;
+        for (name, url) in &pages {
+            browser.open(url)?;
             browser.evaluate("document.querySelector('summary')?.click()")?;
             assert_eq!(browser.evaluate("document.documentElement.scrollWidth")?, width, "{name}");
+            let is_cut = "(nav => nav.scrollWidth > nav.clientWidth)(document.querySelector('nav'))";
+            assert_eq!(browser.evaluate(is_cut)?, false, "{name}");
+            assert_eq!(browser.evaluate("document.querySelectorAll('h1').length")?, 1, "{name}");
             if let Some(folder) = &folder {
                 fs::write(Path::new(folder).join(format!("{name}-{theme}.png")), browser.screenshot()?)?;
             }
         }
         backgrounds.push(background()?);
     }
+    browser.open(&dashboard.url("/"))?;
     browser.press("Switch between light and dark", "")?;
     browser.open(&dashboard.url("/"))?;
     assert!(backgrounds[0] != backgrounds[1] && background()? == backgrounds[0]);

@@ -51,6 +51,22 @@ pub(crate) async fn scheduled_messages_are_listed(cli: Cli) -> Result<()> {
     Ok(())
 }
 
+pub(crate) async fn an_estimate_is_marked() -> Result<()> {
+    let database = postgres::database().await?;
+    let cli = Cli::migrated(database.url());
+    cli.ok("subscriber create orders shop.mail");
+    let fill = "INSERT INTO messaging_deliveries (segment, queue, messages, lane, weight, largest, stored) \
+                SELECT n, q.id, 1, 16, 1, 1, 0 FROM generate_series(1, 110000) n, messaging_queues q";
+    database.execute(fill).await?;
+    assert_eq!(cli.queue("shop.mail")["estimated"], serde_json::json!(["waiting"]));
+    let status = cli.feed("status", "");
+    assert!(status.out.contains(" ~110,000 ") && status.err.contains("estimate"), "{status:?}");
+    cli.fails("subscriber remove orders shop.mail", 1, "(~110,000 waiting");
+    let overview = Dashboard::start(&cli, &[]).get("/").1;
+    assert!(overview.contains("<strong>~110,000</strong>") && !overview.contains(">110,000"));
+    Ok(())
+}
+
 pub(crate) async fn an_outage_is_shown() -> Result<()> {
     let server = postgres::server().await?;
     let dashboard = with_a_dead_letter(&Cli::migrated(server.url()), &[]).await?;

@@ -56,6 +56,9 @@ pub(crate) async fn each_condition_chooses_and_purge_asks_first(cli: Cli) -> Res
     }
     let counts: Vec<_> = cli.json("dead list --by-error").iter().map(|group| group["count"].clone()).collect();
     assert_eq!(counts, [2, 1]);
+    cli.fails("dead list --topic ordres", 4, "no queue has this --topic");
+    cli.fails("dead list --by-error --topic orders --subscriber shop.bank", 4, "no queue has");
+    assert_eq!(cli.feed("dead list --topic orders --id c", "").err, "No dead letters match.\n");
     let cut = cli.feed("dead list --limit 2", "");
     assert!(cut.out.lines().count() == 3 && cut.err.contains("Only the first 2"), "{cut:?}");
 
@@ -66,6 +69,14 @@ pub(crate) async fn each_condition_chooses_and_purge_asks_first(cli: Cli) -> Res
     assert_eq!(cli.feed("dead purge --type paid", "y\n").out, "Purged 2 dead letters.\n");
     assert_eq!(ids("--all"), "a");
     assert_eq!(cli.json("dead purge --all --yes"), [json!({ "purged": 1 })]);
+    Ok(())
+}
+
+pub(crate) async fn purge_counts_all_however_many_errors_there_are(cli: Cli) -> Result<()> {
+    bury(&cli, "orders", "shop.mail", "no order {id}", (0..2500).map(|id| order(id, "placed", "1")).collect()).await?;
+    assert_eq!(cli.json("dead list --by-error --limit 9999").len(), 2500);
+    cli.fails("dead purge --all", 1, "Delete 2,500 dead letters for good?");
+    assert_eq!(cli.json("dead list").len(), 2500);
     Ok(())
 }
 

@@ -16,7 +16,7 @@ use anyhow::Context;
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use test_servers::rabbitmq::Release;
-use test_servers::{Need, Tests, mariadb, postgres};
+use test_servers::{Need, Tests, kafka, mariadb, postgres};
 
 use crate::rig::Cli;
 
@@ -38,12 +38,15 @@ fn main() -> ExitCode {
         commands::tail_takes_nothing,
         worker::a_killed_workers_messages_stay_in_sight_and_are_reclaimed,
     ];
-    let on_sql = scenarios![commands::history_is_printed_and_delivered_again, dashboard::scheduled_messages_are_listed];
+    let with_history = scenarios![commands::history_is_printed_and_delivered_again];
+    let on_sql = [with_history, scenarios![dashboard::scheduled_messages_are_listed]].concat();
     let on_sqlite = scenarios![
         commands::publish_sends_nothing_from_a_file_with_a_mistake,
+        commands::publish_counts_lines_in_a_long_file,
         commands::a_closed_pipe_ends_quietly,
         commands::mistakes_have_their_exit_codes,
         dead::message_text_cannot_steer_the_terminal,
+        dead::purge_counts_all_however_many_errors_there_are,
         dashboard::requests_without_the_token_are_refused,
         dashboard::read_only_changes_nothing,
         sagas::instances_are_listed_and_shown,
@@ -64,7 +67,7 @@ fn main() -> ExitCode {
         anyhow::Ok(())
     });
     let nothing = Need::nothing();
-    for (name, test) in on_every_transport.into_iter().chain(on_sql).chain(on_sqlite) {
+    for (name, test) in on_every_transport.into_iter().chain(on_sql.clone()).chain(on_sqlite) {
         tests.add(format!("sqlite::{name}"), &nothing, async move || test(Cli::on_sqlite()).await);
     }
     for (name, test) in on_every_transport.into_iter().chain(on_sql) {
@@ -73,11 +76,20 @@ fn main() -> ExitCode {
             test(Cli::migrated(database.url())).await
         });
     }
+    let limits = scenarios![commands::what_kafka_cannot_do_is_said];
+    let on_kafka = on_every_transport.into_iter().chain(with_history).chain(limits);
+    for (name, test) in on_kafka.filter(|_| cfg!(feature = "kafka")) {
+        tests.add(format!("kafka::{name}"), &kafka::need_private(), async move || {
+            let broker = kafka::server().await?;
+            test(Cli::at(&format!("{}?partitions=2", broker.url()))).await
+        });
+    }
     for (name, test) in in_chromium {
         tests.add(name, &rig::Browser::need(), async move || test(Cli::on_sqlite()).await);
     }
     tests.add("commands::looking_creates_nothing", &postgres::need(), commands::looking_creates_nothing);
     tests.add("commands::printed_migrations_work", &postgres::need(), commands::printed_migrations_work);
+    tests.add("dashboard::an_estimate_is_marked", &postgres::need(), dashboard::an_estimate_is_marked);
     tests.add("dashboard::an_outage_is_shown", &postgres::need(), dashboard::an_outage_is_shown);
     tests.add("outbox::on_sqlite", &nothing, outbox::on_sqlite);
     tests.add("outbox::on_postgres", &postgres::need(), outbox::on_postgres);

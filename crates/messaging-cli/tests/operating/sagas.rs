@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use messaging_core::Message;
-use messaging_outbox::Outbox;
+use messaging_outbox::{Outbox, OutboxAdmin, OutboxOptions};
 use messaging_runtime::{Bus, Runtime};
 use messaging_saga::{Definition, Saga, Sagas, Step};
 use serde::{Deserialize, Serialize};
@@ -64,6 +64,9 @@ pub(crate) async fn instances_are_listed_and_shown(cli: Cli) -> Result<()> {
     let unmigrated = Cli { database: cli.url.clone(), ..cli.clone() };
     unmigrated.fails("saga list", 1, "no saga table");
     let cli = Cli { database: cli.sqlite_url("shop.db"), ..cli };
+    let pool = sqlx::SqlitePool::connect(&format!("{}?mode=rwc", cli.database)).await?;
+    OutboxAdmin::migrate(pool, &OutboxOptions::default()).await?;
+    assert!(Dashboard::start(&cli, &[]).get("/sagas").1.contains("No saga table"));
     cli.ok("migrate");
     // More than one of the database's pages.
     check_out(&cli, 210).await?;

@@ -63,7 +63,7 @@ pub(crate) fn order(id: impl ToString, ty: &str, data: &str) -> Envelope {
     envelope
 }
 
-/// Makes dead letters of `envelopes` in one queue, which must be empty or new.
+/// Makes dead letters of `envelopes` in one queue, which must be empty or new. `{id}` in `error` stands for the id.
 pub(crate) async fn bury(
     cli: &Cli,
     topic: &str,
@@ -79,7 +79,8 @@ pub(crate) async fn bury(
     while left > 0 {
         queue.wait().await;
         for delivery in queue.fetch(Budget { messages: 1000, bytes: 1 << 20 }).await? {
-            delivery.lease.dead_letter(DeadReason::new(Cause::Failed, error));
+            let error = error.replace("{id}", delivery.body.envelope().unwrap().id());
+            delivery.lease.dead_letter(DeadReason::new(Cause::Failed, &error));
             left -= 1;
         }
         queue.settle().await?;
