@@ -1,6 +1,7 @@
-//! Times `messaging status` and the dashboard's pages on a full database, and fails if one takes half a second.
+//! Times the `messaging` command and its dashboard on a full database, and on large jobs.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::fs::File;
+use std::io::{BufRead, BufReader, BufWriter, Read, Write};
 use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -12,23 +13,25 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, Subcommand};
 use harness::Order;
-use messaging_core::{Destination, Envelope, InstanceId, Service, Topic};
+use messaging_core::{Destination, Envelope, InstanceId, Service, Topic, json};
 use messaging_ports::{Budget, Cause, DeadReason, Due, Inbound, Node, Outgoing, Queue, QueueSpec, Transport};
-use ours::{SCHEMA, connect, empty_database};
+use ours::{SCHEMA, connect, empty_database, is_postgres};
+use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
 
 const STORED: usize = 5_000_000;
 const DEAD: usize = 100_000;
 const SCHEDULED: usize = 10_000;
+const PUBLISHED: usize = 200_000;
 const GOAL: Duration = Duration::from_millis(500);
 const ROUNDS: usize = 3;
 /// How often the overview asks.
 const REFRESH: Duration = Duration::from_secs(2);
-const TRAFFIC_FOR: Duration = Duration::from_secs(6);
+const TRAFFIC_FOR: Duration = Duration::from_secs(4);
 const QUEUE: &str = "topic=refunds&subscriber=bench.refunds";
 
 #[derive(Parser)]
 struct Arguments {
-    /// The PostgreSQL database; `$SERVER_URL` by default.
+    /// The transport; `$SERVER_URL` by default.
     #[arg(long)]
     url: Option<String>,
     #[command(subcommand)]
@@ -37,14 +40,19 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Step {
-    /// Drops the benchmark's schema, then stores 5 million waiting messages and 100,000 dead letters.
+    /// Drops the benchmark's PostgreSQL schema, then stores 5 million waiting messages and 100,000 dead letters.
     Seed {
         /// Keyed messages in each publish call. They are spread over 16 lanes, so 160 makes rows of ten.
-        #[arg(long, default_value_t = 160)]
+        #[arg(long, default_value_t = 1)]
         batch: usize,
     },
-    /// Times the command and each page, then compares traffic with and without viewers.
+    /// Times `status` and each page, and fails at half a second. Also compares traffic with and without viewers.
     Time {
+        /// The `messaging` executable.
+        command: PathBuf,
+    },
+    /// Empties SQL storage, then times publishing a file, and listing and redriving 100,000 dead letters.
+    Bulk {
         /// The `messaging` executable.
         command: PathBuf,
     },
@@ -57,6 +65,7 @@ async fn main() -> Result<()> {
     match step {
         Step::Seed { batch } => seed(&url, batch).await,
         Step::Time { command } => time(&url, &command).await,
+        Step::Bulk { command } => bulk(&url, &command).await,
     }
 }
 
@@ -64,20 +73,40 @@ async fn seed(url: &str, batch: usize) -> Result<()> {
     empty_database(url).await?;
     let transport = start(url).await?;
     open(&*transport, "orders").await?.close().await?;
-    let orders = messages(batch, None)?;
-    for _ in 0..STORED.div_ceil(batch) {
-        send(&*transport, "orders", &orders).await?;
+    let (orders, calls) = (messages(1000_usize.next_multiple_of(batch), None)?, 1000_usize.div_ceil(batch));
+    for call in orders.chunks(batch) {
+        send(&*transport, "orders", call).await?;
     }
+    // Five million commits would take many minutes, so the rows of these calls are copied.
+    let copy = format!(
+        "WITH originals AS MATERIALIZED (SELECT * FROM {SCHEMA}.messaging_segments ORDER BY id), copies AS (
+            INSERT INTO {SCHEMA}.messaging_segments (stored, lane, messages, weight, largest, topic, body)
+            SELECT o.stored, o.lane, o.messages, o.weight, o.largest, o.topic, o.body
+            FROM generate_series(2, {}) n, LATERAL (SELECT *, n FROM originals OFFSET 0) o
+            RETURNING id, messages, lane, weight, largest, stored
+        )
+        INSERT INTO {SCHEMA}.messaging_deliveries (segment, messages, lane, weight, largest, stored, queue)
+        SELECT *, (SELECT id FROM {SCHEMA}.messaging_queues) FROM copies",
+        STORED.div_ceil(calls * batch)
+    );
+    let mut connection = PgConnection::connect(url).await?;
+    connection.execute(AssertSqlSafe(copy)).await?;
     send(&*transport, "reminders", &messages(SCHEDULED, Some(Due::After(Duration::from_secs(86_400))))?).await?;
+    bury(&*transport).await?;
+    // Or the server would do this in the middle of the timing.
+    connection.execute("VACUUM ANALYZE").await?;
+    Ok(())
+}
 
-    let refunds = open(&*transport, "refunds").await?;
+async fn bury(transport: &dyn Transport) -> Result<()> {
+    let refunds = open(transport, "refunds").await?;
     for round in 0..DEAD / 1000 {
         // Half share one error, and each of the others has its own.
         let error = |n| match round % 2 {
             0 => "the bank answered 503".to_owned(),
             _ => format!("cannot refund order {round}-{n}: the card issuer declined the reversal"),
         };
-        pass(&*transport, &*refunds, "refunds", 1000, |n, lease| {
+        pass(transport, &*refunds, "refunds", 1000, |n, lease| {
             lease.dead_letter(DeadReason::new(Cause::Failed, &error(n)));
         })
         .await?;
@@ -85,13 +114,47 @@ async fn seed(url: &str, batch: usize) -> Result<()> {
     Ok(refunds.close().await?)
 }
 
+fn command(program: &Path, url: &str, arguments: &[&str]) -> Command {
+    let mut command = Command::new(program);
+    command.env("MESSAGING_URL", url).env_remove("MESSAGING_DATABASE").args(arguments);
+    if is_postgres(url) {
+        command.env("MESSAGING_DATABASE", url).args(["--schema", SCHEMA, "--outbox-schema", SCHEMA]);
+    }
+    command
+}
+
+async fn bulk(url: &str, program: &Path) -> Result<()> {
+    empty_database(url).await?;
+    let transport = start(url).await?;
+    open(&*transport, "orders").await?.close().await?;
+    bury(&*transport).await?;
+    transport.stop().await;
+
+    let path = std::env::temp_dir().join(format!("orders-{}.jsonl", std::process::id()));
+    let mut file = BufWriter::new(File::create_new(&path)?);
+    for message in messages(PUBLISHED, None)? {
+        file.write_all(&json::to_vec(&message.envelope))?;
+        file.write_all(b"\n")?;
+    }
+    file.flush()?;
+    let input = File::open(&path)?;
+    std::fs::remove_file(path)?;
+
+    for (line, expected) in [
+        ("publish orders -", format!("\"published\":{PUBLISHED}")),
+        ("dead list", "cannot refund order 99-0:".to_owned()),
+        ("dead redrive --all", format!("\"redriven\":{DEAD}")),
+    ] {
+        let (arguments, began): (Vec<_>, _) = (line.split(' ').chain(["--json"]).collect(), Instant::now());
+        let ran = command(program, url, &arguments).stdin(input.try_clone()?).stderr(Stdio::inherit()).output()?;
+        println!("{:>6} ms  messaging {line}", began.elapsed().as_millis());
+        ensure!(ran.status.success() && String::from_utf8(ran.stdout)?.contains(&expected), "it did not do it all");
+    }
+    Ok(())
+}
+
 async fn time(url: &str, program: &Path) -> Result<()> {
-    let messaging = |arguments: &[&str]| {
-        let mut command = Command::new(program);
-        command.env("MESSAGING_URL", url).args(arguments).args(["--schema", SCHEMA]);
-        command.env("MESSAGING_DATABASE", url).args(["--outbox-schema", SCHEMA]);
-        command
-    };
+    let messaging = |arguments: &[&str]| command(program, url, arguments);
     ensure!(messaging(&["migrate"]).status()?.success() && messaging(&["status"]).status()?.success());
     let mut slowest = measure("messaging status", || {
         ensure!(messaging(&["status"]).output()?.status.success());
@@ -153,7 +216,11 @@ async fn pass(
 ) -> Result<()> {
     send(transport, topic, &messages(count, None)?).await?;
     while count > 0 {
-        for delivery in queue.fetch(Budget { messages: count, bytes: 1 << 20 }).await? {
+        let deliveries = queue.fetch(Budget { messages: count, bytes: 1 << 20 }).await?;
+        if deliveries.is_empty() {
+            queue.wait().await;
+        }
+        for delivery in deliveries {
             count -= 1;
             verdict(count, delivery.lease);
         }
