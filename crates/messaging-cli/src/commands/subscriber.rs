@@ -53,10 +53,11 @@ impl Command {
                 Err(error) => return Err(error.into()),
             },
             Self::Remove { consent, .. } => {
-                let [waiting, in_flight, scheduled, dead, ..] = queue_figures(&found?, Timestamp::now());
+                // The scheduled figure is left out: it includes the topic's own messages, which stay.
+                let [waiting, in_flight, _, dead, ..] = queue_figures(&found?, Timestamp::now());
                 consent.ask(format!(
-                    "Delete {subscriber} on {topic} with its messages ({waiting} waiting, {in_flight} in flight, \
-                     {scheduled} scheduled, {dead} dead)?"
+                    "Delete {subscriber} on {topic} with its retries and its messages ({waiting} waiting, \
+                     {in_flight} in flight, {dead} dead)?"
                 ))?;
                 let _spinner = spinner("Removing");
                 operator.remove_subscriber(topic, subscriber).await?;

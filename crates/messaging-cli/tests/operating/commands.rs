@@ -19,7 +19,7 @@ pub(crate) async fn a_subscriber_is_created_and_removed(cli: Cli) -> Result<()> 
     cli.until("shop.mail", "waiting", 2).await;
     assert!(cli.ok("status").starts_with("TOPIC   SUBSCRIBER  WAITING  IN FLIGHT  SCHEDULED  DEAD"));
 
-    cli.fails("subscriber remove orders shop.mail", 1, "in flight, 0 scheduled, 0 dead)? [y/N]");
+    cli.fails("subscriber remove orders shop.mail", 1, "in flight, 0 dead)? [y/N]");
     cli.fails("subscriber remove orders shop.mail", 1, "(2 waiting, ");
     assert_eq!(cli.queue("shop.mail")["waiting"], 2);
     cli.ok("subscriber remove orders shop.mail --yes");
