@@ -21,6 +21,8 @@ pub(super) const FIRST_PAUSE: Duration = Duration::from_millis(10);
 /// gathers into batches that are worth their two statements.
 const GATHER_A_ROW: Duration = Duration::from_micros(500);
 const LONGEST_GATHER: Duration = Duration::from_millis(8);
+/// Each read has to be told to step over the rows that are sent and not marked.
+const MOST_UNMARKED: usize = 200;
 /// The pause before looking again for something that is due but out of reach.
 const OUT_OF_REACH: Duration = Duration::from_millis(100);
 const FIRST_PROBE: Duration = Duration::from_millis(100);
@@ -35,6 +37,7 @@ pub(super) enum Step {
     Survey,
     Promote,
     Held,
+    Mark,
     Fresh,
 }
 
@@ -51,9 +54,11 @@ pub(super) struct Pace {
     survey_at: Instant,
     promote_at: Option<Instant>,
     held_at: Option<Instant>,
+    mark_at: Option<Instant>,
     fresh_at: Instant,
     promote_from: Instant,
     held_from: Instant,
+    mark_from: Instant,
     fresh_from: Instant,
     held_turns: u32,
     last_read: Instant,
@@ -74,9 +79,11 @@ impl Pace {
             survey_at: now,
             promote_at: None,
             held_at: None,
+            mark_at: None,
             fresh_at: now,
             promote_from: now,
             held_from: now,
+            mark_from: now,
             fresh_from: now,
             held_turns: 0,
             last_read: now,
@@ -106,6 +113,7 @@ impl Pace {
         let others = [
             self.promote_at.map(|at| (at.max(self.promote_from), Step::Promote)),
             self.held_at.map(|at| (at.max(self.held_from), Step::Held)),
+            self.mark_at.map(|at| (at, Step::Mark)),
             Some((self.fresh_at.max(self.fresh_from), Step::Fresh)),
         ];
         others.into_iter().flatten().fold((self.survey_at, Step::Survey), Ord::min)
@@ -192,6 +200,15 @@ impl Pace {
             // Each read has to step over the rows of the paused lines.
             (self.fresh_at, self.fresh_from) = (self.fresh_at.min(probe), now + (10 * took).min(LAST_PROBE));
         }
+    }
+
+    /// After a round that leaves so many `rows` sent and not marked.
+    pub(super) fn unmarked(&mut self, rows: usize) {
+        self.mark_at = Some(if rows < MOST_UNMARKED { self.mark_from } else { self.mark_from.min(self.last_read) });
+    }
+
+    pub(super) fn marked(&mut self, next: Instant) {
+        (self.mark_at, self.mark_from) = (None, next);
     }
 
     pub(super) fn sent(&mut self, outcome: &Outcome, now: Instant) {

@@ -30,6 +30,8 @@ pub(crate) trait Store: Send + Sync {
     /// Writes all or nothing, and leaves the first message of each lane with a due time. It returns `false` if the term
     /// has ended, unless the changes only finish rows: that is true whoever writes it.
     async fn write(&self, changes: &Changes) -> sqlx::Result<bool>;
+    /// For how long after one write that only finishes rows the next should gather.
+    fn between_marks(&self) -> Duration;
     /// Deletes a little of what is past its retention, and says whether more may be left.
     async fn clean(&self) -> sqlx::Result<bool>;
     /// Calls `heard` when another process may have committed. It may be dropped, and is called again if it returns.

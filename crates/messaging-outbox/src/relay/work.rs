@@ -33,11 +33,13 @@ pub(super) struct Work<'a> {
     /// Fires when the relay is stopped or loses its lease. The call in flight still runs to its end.
     ending: &'a CancellationToken,
     pace: Pace,
+    /// Rows that are sent. They are marked before any later row is, so what a crash repeats is still in order.
+    unmarked: Vec<i64>,
 }
 
 impl<'a> Work<'a> {
     pub(super) fn new(engine: &'a Engine<'a>, ending: &'a CancellationToken) -> Self {
-        Self { engine, ending, pace: Pace::new(engine.options, Instant::now()) }
+        Self { engine, ending, pace: Pace::new(engine.options, Instant::now()), unmarked: Vec::new() }
     }
 
     pub(super) async fn run(mut self) -> Result<End> {
@@ -50,7 +52,7 @@ impl<'a> Work<'a> {
                 self.take(step).await?;
                 (self.engine.report)(self.pace.outage().map_or(Ok(()), |fault| Err(fault.error().clone())));
                 if self.pace.away_for() > self.engine.lease {
-                    return Ok(End::CutOff);
+                    return self.mark().await.map(|()| End::CutOff);
                 }
                 continue;
             }
@@ -62,6 +64,7 @@ impl<'a> Work<'a> {
                 () = sleep_until(at) => {}
             }
         }
+        self.mark().await?;
         self.last_batch().await.map(|()| End::Told)
     }
 
@@ -119,15 +122,30 @@ impl<'a> Work<'a> {
                 let relayed = self.finish(Round::new(rows, |_| ())).await?;
                 self.pace.held_done(found, relayed.sent > 0, Instant::now());
             }
+            Step::Mark => self.mark().await?,
             Step::Fresh => self.fresh().await?,
         }
+        Ok(())
+    }
+
+    async fn mark(&mut self) -> Result<()> {
+        if self.unmarked.is_empty() {
+            return Ok(());
+        }
+        // Consumers in this process that the send has woken go before the bookkeeping.
+        yield_now().await;
+        write(self.engine, &Changes { finished: std::mem::take(&mut self.unmarked), ..Changes::default() }).await?;
+        self.pace.marked(Instant::now() + self.engine.store.between_marks());
         Ok(())
     }
 
     /// Sends new rows. While there is a backlog, each send overlaps the last batch's write and the next one's read.
     async fn fresh(&mut self) -> Result<()> {
         let (engine, ending) = (self.engine, self.ending);
-        let (mut rows, mut full) = read(engine, &mut self.pace, Vec::new()).await?;
+        let (mut rows, mut full) = read(engine, &mut self.pace, self.unmarked.clone()).await?;
+        if full {
+            self.mark().await?;
+        }
         let mut unwritten = Changes::default();
         while !rows.is_empty() {
             let go_on = full && !ending.is_cancelled() && !self.pace.others_wait(Instant::now());
@@ -142,9 +160,13 @@ impl<'a> Work<'a> {
             match ahead {
                 // Anything that was left behind would have to go before the rows that were read ahead.
                 Ok(next) if outcome.clean && !next.0.is_empty() => ((rows, full), unwritten) = (next, outcome.changes),
+                Ok(_) if outcome.clean => {
+                    self.unmarked.extend(outcome.changes.finished);
+                    self.pace.unmarked(self.unmarked.len());
+                    return Ok(());
+                }
                 ahead => {
-                    // Consumers in this process that the send has woken go before the bookkeeping.
-                    yield_now().await;
+                    self.mark().await?;
                     return write(engine, &outcome.changes).await.and(ahead.map(drop));
                 }
             }

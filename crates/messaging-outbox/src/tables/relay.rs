@@ -21,6 +21,8 @@ use crate::relay::store::{Changes, Claim, Origin, Store, StoredRow, Survey, Want
 const ANSWER_WITHIN: Duration = Duration::from_secs(60);
 /// Retries are sent one at a time, so few make a batch.
 const RETRIES_AT_ONCE: usize = 100;
+/// Marking rows as sent holds up SQLite's only writer for a sync, so a stream of them shares one.
+const BETWEEN_SQLITE_MARKS: Duration = Duration::from_millis(20);
 
 pub(crate) struct SqlStore {
     tables: Arc<Tables>,
@@ -243,6 +245,10 @@ impl Store for SqlStore {
             link.keep(true)
         })
         .await
+    }
+
+    fn between_marks(&self) -> Duration {
+        if self.tables.dialect() == Dialect::Sqlite { BETWEEN_SQLITE_MARKS } else { Duration::ZERO }
     }
 
     async fn clean(&self) -> sqlx::Result<bool> {

@@ -226,6 +226,24 @@ fn an_idle_relay_asks_about_once_a_second_whether_it_works_or_stands_by() {
 }
 
 #[test]
+fn a_stream_of_single_commits_is_sent_at_once_and_marked_in_few_writes() {
+    delay_after(async |world, signals, _, _| {
+        for _ in 0..200 {
+            world.commit(world.write_row(0, signals));
+            signals.committed();
+            sleep(millis(1)).await;
+            let state = world.state();
+            assert_eq!(state.accepted.len(), state.messages.len());
+        }
+        sleep(millis(20)).await;
+        assert!(world.state().tables.is_empty());
+        assert_eq!(world.state().tables.writes, 11);
+        world.state().accepted.clear();
+        world.schedule(Duration::ZERO);
+    });
+}
+
+#[test]
 fn a_scheduled_message_is_sent_when_it_falls_due() {
     assert_eq!(delay_after(async |world, _, _, _| world.schedule(millis(5432))), millis(5432));
 }

@@ -23,6 +23,7 @@ pub(super) struct Tables {
     pub(super) scheduled: Vec<(Instant, StoredRow)>,
     pub(super) dead: Vec<Split>,
     pub(super) calls: u32,
+    pub(super) writes: u32,
     term: u64,
     expires: Option<Instant>,
 }
@@ -194,6 +195,7 @@ impl Store for Connection<'_> {
 
     async fn write(&self, changes: &Changes) -> sqlx::Result<bool> {
         self.call(|tables, term| {
+            tables.writes += 1;
             if !changes.only_finishes() && !tables.renew(*term, self.lease) {
                 return false;
             }
@@ -205,6 +207,10 @@ impl Store for Connection<'_> {
             true
         })
         .await
+    }
+
+    fn between_marks(&self) -> Duration {
+        Duration::from_millis(20)
     }
 
     async fn clean(&self) -> sqlx::Result<bool> {
