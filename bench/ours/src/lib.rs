@@ -1,12 +1,14 @@
 //! What our binaries share: the message, and empty storage for a run.
 
+use std::convert::Infallible;
+use std::future::{Ready, pending, ready};
 use std::io::ErrorKind;
 use std::sync::Arc;
 
 use anyhow::Result;
-use harness::Order;
+use harness::{Order, Tally};
 use messaging_ports::Transport;
-use messaging_runtime::Message;
+use messaging_runtime::{Message, RuntimeBuilder};
 use messaging_sql::{SqlOptions, SqlTransport};
 use serde::{Deserialize, Serialize};
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
@@ -45,6 +47,19 @@ pub async fn empty_database(url: &str) -> Result<()> {
             removed.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
         }
     }
+    Ok(())
+}
+
+/// All that the handler at the end does.
+pub fn record(tally: &Tally, order: &Order) -> Ready<Result<(), Infallible>> {
+    tally.record(order);
+    ready(Ok(()))
+}
+
+/// Runs a runtime for as long as the process lasts.
+pub async fn spawn(runtime: RuntimeBuilder) -> Result<()> {
+    let runtime = runtime.build().await?;
+    tokio::spawn(async { runtime.run_until(pending::<()>()).await.expect("the runtime failed") });
     Ok(())
 }
 

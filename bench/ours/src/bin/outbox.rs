@@ -2,8 +2,6 @@
 //!
 //! The application's pool is set up as the peers' are. Dispatched rows are marked and kept, as they are by default.
 
-use std::convert::Infallible;
-use std::future::{pending, ready};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -45,13 +43,8 @@ impl Peer for Ours {
     }
 
     async fn consume(self: Arc<Self>, tally: Arc<Tally>) -> Result<()> {
-        let record = move |OrderPlaced(order)| {
-            tally.record(&order);
-            ready(Ok::<(), Infallible>(()))
-        };
-        let runtime = Runtime::builder(self.0.bus()).task(self.0.relay()).subscribe("orders", record).build().await?;
-        tokio::spawn(async { runtime.run_until(pending::<()>()).await.expect("the runtime failed") });
-        Ok(())
+        let record = move |OrderPlaced(order)| ours::record(&tally, &order);
+        ours::spawn(Runtime::builder(self.0.bus()).task(self.0.relay()).subscribe("orders", record)).await
     }
 
     async fn settled(&self) -> Result<()> {

@@ -1,26 +1,19 @@
-//! Our saga on PostgreSQL. Orders come from the in-memory transport, and each is one step that publishes it again:
+//! Ours. Orders come from the in-memory transport to a saga or a transactional handler, which publishes each again:
 //! through the outbox, the relay and that transport, to a typed handler.
-//!
-//! An instance takes four steps, of which the last completes it. The pool lets the default 16 run at once.
 
-use std::convert::Infallible;
-use std::future::{pending, ready};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::Result;
 use harness::{Args, Order, Peer, Tally};
 use messaging_inmemory::InMemoryTransport;
-use messaging_outbox::{Outbox, OutboxOptions};
-use messaging_runtime::{Bus, Message, Runtime};
+use messaging_outbox::{Outbox, OutboxOptions, Tx};
+use messaging_runtime::{Bus, Context, Message, Runtime};
 use messaging_saga::{Definition, Saga, Sagas, Step};
 use serde::{Deserialize, Serialize};
-use sqlx::Postgres;
-use sqlx::postgres::PgPoolOptions;
 
-const EMPTY_STORAGE: &str = "DROP SCHEMA IF EXISTS our_saga CASCADE";
-const CONNECTIONS: u32 = 21;
-const STEPS: u64 = 4;
+use crate::database::{Db, empty, write_invoice};
+use crate::{STEPS, is_saga};
 
 static INSTANCES: AtomicU64 = AtomicU64::new(1);
 
@@ -56,19 +49,21 @@ impl Account {
     }
 }
 
-struct Ours(Outbox<Postgres>, Sagas);
+async fn bill<DB: Db>(Placed(order): Placed, tx: &mut Tx<DB>, cx: Context) -> Result<()> {
+    write_invoice::<DB>(tx, &order).await?;
+    cx.publish(&Noted(order))?;
+    Ok(())
+}
 
-impl Peer for Ours {
+pub struct Ours<DB: Db>(Outbox<DB>, Sagas);
+
+impl<DB: Db> Peer for Ours<DB> {
     async fn open(args: &Args) -> Result<Self> {
         INSTANCES.store(args.messages.div_ceil(STEPS), Relaxed);
-        let pool = PgPoolOptions::new().min_connections(CONNECTIONS).max_connections(CONNECTIONS);
-        let pool = pool.test_before_acquire(false).connect(&args.url).await?;
-        sqlx::raw_sql(EMPTY_STORAGE).execute(&pool).await?;
         let mut options = OutboxOptions::default();
-        options.schema = Some("our_saga".into());
         options.allow_non_durable = true;
         let bus = Bus::builder("bench", InMemoryTransport::new()).build().await?;
-        let outbox = Outbox::open_with(pool, &bus, options).await?;
+        let outbox = Outbox::open_with(empty::<DB>(&args.url).await?, &bus, options).await?;
         let sagas = Sagas::open(&outbox).await?;
         Ok(Self(outbox, sagas))
     }
@@ -79,21 +74,17 @@ impl Peer for Ours {
     }
 
     async fn consume(self: Arc<Self>, tally: Arc<Tally>) -> Result<()> {
-        let record = move |Noted(order)| {
-            tally.record(&order);
-            ready(Ok::<(), Infallible>(()))
+        let runtime = Runtime::builder(self.0.bus()).task(self.0.relay());
+        let runtime = runtime.subscribe("orders", move |Noted(order)| ours::record(&tally, &order));
+        let runtime = if is_saga() {
+            runtime.subscription(self.1.subscription(Account::define()))
+        } else {
+            runtime.subscribe("invoices", self.0.transactional(bill::<DB>))
         };
-        let runtime = Runtime::builder(self.0.bus()).task(self.0.relay()).subscribe("orders", record);
-        let runtime = runtime.subscription(self.1.subscription(Account::define())).build().await?;
-        tokio::spawn(async { runtime.run_until(pending::<()>()).await.expect("the runtime failed") });
-        Ok(())
+        ours::spawn(runtime).await
     }
 
     async fn settled(&self) -> Result<()> {
         Ok(self.0.flush().await?)
     }
-}
-
-fn main() -> Result<()> {
-    harness::run::<Ours>()
 }
