@@ -4,7 +4,11 @@ const HIDDEN: &str = "***";
 /// Makes failure text fit to store and show: at most 2 KiB, on one line, with passwords in URLs hidden.
 pub fn scrub(text: &str) -> String {
     // Hiding comes first: a cut could remove the `@` by which a password is recognised.
-    let text = hide_passwords(text);
+    // It stops at the word that crosses the limit, so that a huge text costs no more than a long one.
+    let (mut words, mut text) = (text.split_inclusive(char::is_whitespace), String::new());
+    while let Some(word) = words.next().filter(|_| text.len() <= MAX_BYTES) {
+        hide_in_word(word, &mut text);
+    }
     let kept = if text.len() > MAX_BYTES { text.floor_char_boundary(MAX_BYTES - '…'.len_utf8()) } else { text.len() };
     let mut clean = text[..kept].replace(steers_display, " ");
     if kept < text.len() {
@@ -20,20 +24,21 @@ pub fn steers_display(character: char) -> bool {
 
 pub(crate) fn hide_passwords(text: &str) -> String {
     let mut hidden = String::with_capacity(text.len());
-    for word in text.split_inclusive(char::is_whitespace) {
-        let mut pieces = word.split_inclusive("://");
-        hide_parameters(pieces.next().unwrap_or_default(), &mut hidden);
-        for after_scheme in pieces {
-            // The last `@`, because passwords are often pasted in without percent-encoding.
-            let credentials =
-                after_scheme.rsplit_once('@').and_then(|(user, rest)| Some((user.split_once(':')?.0, rest)));
-            match credentials {
-                Some((user, rest)) => hide_parameters(&format!("{user}:{HIDDEN}@{rest}"), &mut hidden),
-                None => hide_parameters(after_scheme, &mut hidden),
-            }
+    text.split_inclusive(char::is_whitespace).for_each(|word| hide_in_word(word, &mut hidden));
+    hidden
+}
+
+fn hide_in_word(word: &str, out: &mut String) {
+    let mut pieces = word.split_inclusive("://");
+    hide_parameters(pieces.next().unwrap_or_default(), out);
+    for after_scheme in pieces {
+        // The last `@`, because passwords are often pasted in without percent-encoding.
+        let credentials = after_scheme.rsplit_once('@').and_then(|(user, rest)| Some((user.split_once(':')?.0, rest)));
+        match credentials {
+            Some((user, rest)) => hide_parameters(&format!("{user}:{HIDDEN}@{rest}"), out),
+            None => hide_parameters(after_scheme, out),
         }
     }
-    hidden
 }
 
 /// Copies `word`, hiding the value of each parameter whose name ends in `password`.
