@@ -1,5 +1,6 @@
 //! For the cases that put the real runtime on top of the transport.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -110,11 +111,11 @@ impl Journal {
     pub(crate) async fn await_successes(&self, lab: &Lab, ids: &[impl AsRef<str>]) -> Checked<Vec<Envelope>> {
         let missing = async || {
             let succeeded = self.succeeded.lock();
-            let is_missing = |id: &&str| !succeeded.iter().any(|envelope| envelope.id() == *id);
-            Ok(ids.iter().map(AsRef::as_ref).filter(is_missing).collect::<Vec<_>>())
+            let done: HashSet<_> = succeeded.iter().map(Envelope::id).collect();
+            Ok(ids.iter().map(AsRef::as_ref).filter(|id| !done.contains(*id)).collect::<Vec<_>>())
         };
         lab.eventually("no message is left unhandled", missing, Vec::is_empty).await?;
-        let (mut firsts, mut seen) = (self.succeeded.lock().clone(), std::collections::HashSet::new());
+        let (mut firsts, mut seen) = (self.succeeded.lock().clone(), HashSet::new());
         firsts.retain(|envelope| seen.insert(envelope.id().to_owned()));
         Ok(firsts)
     }

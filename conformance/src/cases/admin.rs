@@ -9,6 +9,7 @@ use crate::lab::{Lab, failed, numbered};
 
 cases! {
     counts_are_right_or_unknown [Admin]: "Each queue is listed, and each count that the transport gives is right.",
+    dead_holders_messages_stay_in_sight [Admin]: "What a dead holder had is counted, and goes to a successor of any name.",
     kept_messages_are_listed [Admin]: "A topic that keeps messages for its first subscriber is listed, without one.",
     dead_letters_come_in_pages [Admin]: "Pages of dead letters list each once, oldest first, and change nothing.",
     dead_letters_can_be_filtered [Admin]: "A filter chooses exactly the dead letters that meet it.",
@@ -52,7 +53,7 @@ fn narrowed(lab: &Lab, narrow: impl FnOnce(&mut DeadFilter)) -> Checked<DeadFilt
     Ok(filter)
 }
 
-async fn status(lab: &Lab, name: Option<&str>) -> Checked<Option<QueueStatus>> {
+pub(super) async fn status(lab: &Lab, name: Option<&str>) -> Checked<Option<QueueStatus>> {
     let (admin, subscriber) = (lab.admin()?, name.map(|name| lab.subscriber(name)).transpose()?);
     let queues = if_supported(lab.settings.persist(async || admin.queues().await).await)?;
     Ok(queues.into_iter().find(|queue| queue.topic == lab.topic && queue.subscriber == subscriber))
@@ -83,6 +84,20 @@ async fn counts_are_right_or_unknown(lab: &Lab) -> Checked {
     consumer.close().await?;
     let settled = |seen: &QueueStatus| is(seen.waiting, 0) && is(seen.in_flight, 0) && is(seen.dead, 2);
     counts(lab, Some("a"), "2 are dead and none is left", |seen| settled(seen) && seen.oldest.is_none()).await
+}
+
+async fn dead_holders_messages_stay_in_sight(lab: &Lab) -> Checked {
+    let same_name = lab.short_lived(lab.shared("a")?);
+    lab.declare("a").await?;
+    lab.publish(&["m"]).await?;
+    for _ in 0..2 {
+        let doomed = lab.open_apart(&same_name).await?;
+        let held = doomed.hold("m").await?;
+        doomed.crash(held).await;
+        let in_sight = |seen: &QueueStatus| seen.waiting.is_none_or(|count| count + seen.in_flight.unwrap_or(0) == 1);
+        counts(lab, Some("a"), "the message counts as waiting or in flight", in_sight).await?;
+    }
+    lab.subscribe("a").await?.finish(&["m"]).await.map(drop)
 }
 
 async fn kept_messages_are_listed(lab: &Lab) -> Checked {

@@ -8,6 +8,7 @@ use crate::lab::Lab;
 
 cases! {
     attributes_survive_the_round_trip: "Every CloudEvents attribute arrives as it was sent.",
+    relative_schema_is_tolerated: "An event from elsewhere whose schema is no absolute URI arrives as it was.",
     extensions_survive_the_round_trip: "Every extension arrives with its canonical text, and none is added.",
     headers_survive_the_round_trip: "Headers keep their types, their null entries and the case of their keys.",
     payloads_survive_the_round_trip: "Data arrives byte for byte, whether it is absent, empty, binary or JSON.",
@@ -76,6 +77,12 @@ async fn attributes_survive_the_round_trip(lab: &Lab) -> Checked {
     let mut keyed = ornate(lab, "an id with spaces, Ü and %41")?;
     keyed.set_key("Schlüssel ")?;
     round_trip(lab, &[keyed, ornate(lab, "unkeyed")?, lab.message("plain")?]).await
+}
+
+async fn relative_schema_is_tolerated(lab: &Lab) -> Checked {
+    let event = br##"{"specversion":"1.0","id":"m","source":"/other","type":"t",
+        "dataschema":"#v1","datacontenttype":"application/json","data":{}}"##;
+    round_trip(lab, &[messaging_core::json::from_slice(event)?]).await
 }
 
 async fn extensions_survive_the_round_trip(lab: &Lab) -> Checked {

@@ -1,28 +1,31 @@
+use std::collections::HashSet;
 use std::future::{Ready, ready};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
-use messaging_core::{Failure, Timestamp, Topic};
-use messaging_ports::{Cause, Queue};
-use messaging_runtime::{Bus, Context, RetryPolicy, Runtime, Subscription};
-use tokio::time::sleep;
+use messaging_core::{Failure, Topic};
+use messaging_ports::{Cause, Due, Queue};
+use messaging_runtime::{Bus, Context, RetryPolicy, Runtime};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::fidelity::same_envelope;
+use super::admin::status;
 use super::order::{each_key_in_order, publish_over_keys};
+use super::scheduling::not_before;
 use crate::case::{Need, cases};
 use crate::consumer::id_of;
 use crate::finding::{Checked, Stop, ensure, same};
-use crate::hosting::{Call, Journal, Question, double, retryable};
-use crate::lab::{HOUR, Lab, numbered};
+use crate::hosting::{Call, Journal, retryable};
+use crate::lab::{HOUR, Lab, POLL, numbered};
 use crate::mortal::Mortal;
 
 cases! {
     poison_message_dies_alone [Admin]: "A message that keeps killing its process becomes a dead letter, and no other does.",
     slow_handler_runs_once: "A handler that takes several leases runs once, although another instance is idle.",
-    failures_end_in_dead_letters: "A failing message gets exactly its attempts, and is then a dead letter with the error.",
-    bad_messages_are_dead_letters [Admin]: "Undecodable, unknown and expired messages are dead letters, bytes intact.",
+    scheduled_message_waits_unheld [NativeSchedule]: "A message due in several leases is held by nobody, and runs once.",
+    backlog_runs_key_by_key [KeyOrder]: "In a large backlog each key runs in order and alone, while the keys overlap.",
     key_order_survives_retries [KeyOrder]: "Each key is handled in order through retries, while instances come and go.",
     retrying_key_holds_up_no_other [KeyOrder]: "While one key waits for its retry, it stands still and the others flow.",
     outage_costs_no_attempts: "A handler that reports an outage spends no attempt, however often it does.",
@@ -93,41 +96,73 @@ async fn slow_handler_runs_once(lab: &Lab) -> Checked {
     same("the attempts", journal.attempts("slow"), [1])
 }
 
-async fn failures_end_in_dead_letters(lab: &Lab) -> Checked {
-    let journal = Journal::default();
-    let runtime = lab.host(journal.subscription(lab, |_, _| async { Err(retryable("out of tea")) })).await?;
-    lab.publish(&["plain"]).await?;
-    lab.publish_keyed("k", &["keyed"]).await?;
-    let both = async { tokio::try_join!(journal.await_calls(lab, "plain", 3), journal.await_calls(lab, "keyed", 3)) };
-    runtime.run_until(both).await??;
-    same("the attempts", [journal.attempts("plain"), journal.attempts("keyed")], [[1, 2, 3]; 2])?;
-    lab.subscribe("a").await?.expect_empty(lab).await?;
-    if lab.has(Need::Admin) {
-        for letter in lab.dead_letters(&lab.dead_of("a")?, 2).await? {
-            let is_right = letter.history.failures == 3 && letter.reason.detail().contains("out of tea");
-            ensure(is_right, "a dead letter with 3 failures and the handler's error", letter)?;
+async fn backlog_runs_key_by_key(lab: &Lab) -> Checked {
+    let (journal, ids) = (Journal::default(), numbered(2000));
+    lab.declare("a").await?;
+    publish_over_keys(lab, &ids).await?;
+    let crowd = Arc::new(Mutex::new(Crowd::default()));
+    let watched = crowd.clone();
+    let handler = move |call: Call, _| {
+        let (crowd, key) = (watched.clone(), call.envelope.key().map(str::to_owned));
+        async move {
+            crowd.lock().enter(key.clone());
+            sleep(Duration::from_millis(call.id().bytes().map(u64::from).sum::<u64>() % 4)).await;
+            crowd.lock().running.remove(&key);
+            Ok(())
         }
-    }
-    Ok(())
+    };
+    let runtime = lab.host(journal.subscription(lab, handler).concurrency(64)).await?;
+    each_key_in_order(&runtime.run_until(journal.await_successes(lab, &ids)).await??)?;
+    let crowd = crowd.lock();
+    same("the times that a key ran beside itself", crowd.clashes, 0)?;
+    ensure(crowd.most > 1, "different keys run at the same time", "one ran at a time")
 }
 
-async fn bad_messages_are_dead_letters(lab: &Lab) -> Checked {
-    let runtime = lab.host(Subscription::new("a").topic(lab.topic.as_str()).on(double)).await?;
-    let question = messaging_runtime::extend::prepare(&lab.bus().await?, &Question { number: 1 })?.message.envelope;
-    let (mut broken, mut expired) = (question.clone(), question.clone());
-    broken.set_id("broken")?;
-    broken.set_data("application/json", "{\"number\":".into())?;
-    expired.set_id("expired")?;
-    expired.set_expiry(Timestamp::now() - HOUR)?;
-    let bad = [(broken, Cause::Undecodable), (expired, Cause::Expired), (lab.message("alien")?, Cause::UnknownType)];
-    lab.publish_all(bad.iter().map(|(envelope, _)| envelope.clone()).chain([question])).await?;
+/// The keys whose handlers are running.
+#[derive(Default)]
+struct Crowd {
+    running: HashSet<Option<String>>,
+    most: usize,
+    clashes: usize,
+}
 
-    let letters = runtime.run_until(lab.dead_letters(&lab.dead_of("a")?, bad.len())).await??;
-    bad.iter().try_for_each(|(sent, cause)| {
-        let letter = letters.iter().find(|letter| letter.reason.cause() == *cause);
-        ensure(letter.is_some(), &format!("{} is dead as {cause}", sent.id()), &letters)?;
-        same_envelope(letter.and_then(|letter| letter.body.envelope()), sent)
-    })
+impl Crowd {
+    fn enter(&mut self, key: Option<String>) {
+        self.clashes += usize::from(!self.running.insert(key));
+        self.most = self.most.max(self.running.len());
+    }
+}
+
+async fn scheduled_message_waits_unheld(lab: &Lab) -> Checked {
+    let (journal, mut options, lease) = (Journal::default(), lab.runtime_options(), lab.settings.lease);
+    options.lease = lease;
+    let worker = async || lab.host_with(options.clone(), journal.subscription(lab, |_, _| async { Ok(()) })).await;
+    let (one, other, restarted) = (worker().await?, worker().await?, worker().await?);
+    let (asked, delay) = (Instant::now(), 3 * lease);
+    lab.send_one(&lab.everyone(), lab.message("m")?, Some(Due::After(delay))).await?;
+    let watch_until = async |end: Duration| {
+        while asked.elapsed() < end {
+            let status = if lab.has(Need::Admin) { status(lab, Some("a")).await? } else { None };
+            if status.and_then(|status| status.in_flight).unwrap_or(0) > 0 || !journal.attempts("m").is_empty() {
+                return not_before(asked, delay);
+            }
+            sleep(POLL).await;
+        }
+        Ok(())
+    };
+    let story = async {
+        restarted.run_until(watch_until(lease)).await??;
+        let rest = async {
+            watch_until(delay).await?;
+            journal.await_successes(lab, &["m"]).await?;
+            // Time for a repeat to show.
+            sleep(lease).await;
+            Checked::Ok(())
+        };
+        worker().await?.run_until(rest).await?
+    };
+    one.run_until(other.run_until(story)).await???;
+    same("the attempts", journal.attempts("m"), [1])
 }
 
 async fn key_order_survives_retries(lab: &Lab) -> Checked {

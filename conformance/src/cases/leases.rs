@@ -1,12 +1,13 @@
 use messaging_ports::{Delivery, History, HoldState, Lease};
 
 use crate::case::cases;
-use crate::consumer::Consumer;
+use crate::consumer::{Consumer, id_of, up_to};
 use crate::finding::{Checked, Stop, ensure, same};
-use crate::lab::{Lab, failed};
+use crate::lab::{Lab, failed, numbered};
 
 cases! {
     at_least_once: "A message whose holder dies without a verdict goes to another consumer, with no attempt spent.",
+    later_ack_covers_nothing_earlier: "An unfinished message outlives a crash, although later ones were acknowledged.",
     renewed_lease_is_kept: "A holder that renews keeps its messages for as long as it likes.",
     silent_holder_loses_its_messages: "A holder that stops renewing loses its messages, and is told when it returns.",
     stale_ack_changes_nothing: "Once another holder has a message, the old one cannot acknowledge it, whatever its id.",
@@ -36,6 +37,27 @@ async fn at_least_once(lab: &Lab) -> Checked {
     let (consumer, held) = holder(lab).await?;
     let histories = histories_after_crash(lab, consumer, held).await?;
     histories.iter().try_for_each(|history| same("the failures after a crash", history.failures, 0))
+}
+
+async fn later_ack_covers_nothing_earlier(lab: &Lab) -> Checked {
+    let (doomed, ids) = (lab.open_apart(&lab.short_lived(lab.shared("a")?)).await?, numbered(20));
+    lab.publish(&ids).await?;
+    let mut held = doomed.hold_all(&ids).await?;
+    held.drain(1..).for_each(|delivery| delivery.lease.ack());
+    doomed.settle().await?;
+    let unfinished = id_of(&held[0].body);
+    doomed.crash(held).await;
+    // A log may repeat the later ones too.
+    let heir = lab.subscribe("a").await?;
+    loop {
+        for Delivery { body, lease } in heir.next(up_to(ids.len()), &unfinished).await? {
+            if id_of(&body) == unfinished {
+                return Ok(());
+            }
+            lease.ack();
+        }
+        heir.settle().await?;
+    }
 }
 
 async fn renewed_lease_is_kept(lab: &Lab) -> Checked {

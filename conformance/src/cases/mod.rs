@@ -5,6 +5,7 @@ mod backpressure;
 mod broadcast;
 mod direct;
 mod durability;
+mod failing;
 mod fanout;
 mod faults;
 mod fidelity;
@@ -24,6 +25,7 @@ const GROUPS: &[(&str, &[Case])] = &[
     ("faults", faults::CASES),
     ("backpressure", backpressure::CASES),
     ("handling", handling::CASES),
+    ("failing", failing::CASES),
     ("leases", leases::CASES),
     ("order", order::CASES),
     ("broadcast", broadcast::CASES),

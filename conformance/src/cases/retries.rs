@@ -15,7 +15,7 @@ cases! {
     retry_outlives_its_consumer: "A retry that is waiting goes to the next consumer, with its count.",
     many_redeliveries_lose_nothing: "No limit of the broker's own drops a message that keeps coming back.",
     dead_letter_keeps_message_and_reason [Admin]: "A dead letter has the message as it was sent, the reason and the history.",
-    largest_message_can_die [Admin]: "The largest message, with a huge error text, still reaches the dead letters.",
+    largest_message_can_die [Admin]: "The largest message can be retried, and with a huge error text still die.",
 }
 
 async fn retry_waits_and_counts(lab: &Lab) -> Checked {
@@ -90,6 +90,8 @@ async fn dead_letter_keeps_message_and_reason(lab: &Lab) -> Checked {
 async fn largest_message_can_die(lab: &Lab) -> Checked {
     let (consumer, sent) = (lab.subscribe("a").await?, lab.sized("m", lab.largest())?);
     lab.publish_all([sent.clone()]).await?;
+    consumer.hold("m").await?.lease.retry(Duration::ZERO);
+    consumer.settle().await?;
     consumer.hold("m").await?.lease.dead_letter(failed(&"é\0".repeat(350_000)));
     consumer.settle().await?;
     same_envelope(lab.dead_letters(&lab.dead_of("a")?, 1).await?[0].body.envelope(), &sent)

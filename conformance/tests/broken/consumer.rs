@@ -44,6 +44,9 @@ impl FlawedConsumer {
     fn pass_verdicts_on(&self) {
         for Verdict { tag, outcome, history, .. } in self.verdicts.take() {
             let Some((mut real, hold)) = self.loans.lock().remove(&tag) else { continue };
+            if (self.flaw, &outcome) == (Some(AcksAllBeforeIt), &Outcome::Ack) {
+                self.loans.lock().extract_if(..tag, |_, _| true).for_each(|(_, (earlier, _))| earlier.ack());
+            }
             match (self.flaw, outcome) {
                 (Some(ForgetsAcks), Outcome::Ack) => real.release(),
                 (Some(AcksWhatIsDropped), Outcome::Release) | (Some(DiscardsDeadLetters), Outcome::Dead(_)) => {

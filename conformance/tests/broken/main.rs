@@ -80,6 +80,12 @@ flaws! {
     ForgetsRecordedHistory => "poison-message-dies-alone",
     LosesReplies => "each-request-gets-its-own-reply",
     LosesSendsInDoubt => "traffic-rides-out-cuts",
+    AcksAllBeforeIt => "later-ack-covers-nothing-earlier",
+    RewritesTheSchema => "relative-schema-is-tolerated",
+    HidesWhatWaits => "dead-holders-messages-stay-in-sight",
+    LendsWhatIsNotDue => "scheduled-message-waits-unheld",
+    ReordersABacklog => "backlog-runs-key-by-key",
+    ListsDeadLettersWithoutHistory => "huge-errors-stay-small",
     PurgesEverything => "purge-takes-only-the-chosen",
 }
 

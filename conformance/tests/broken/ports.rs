@@ -10,14 +10,23 @@ use crate::transport::Flawed;
 impl Admin for Flawed {
     async fn queues(&self) -> Result<Vec<QueueStatus>, Fault> {
         let mut queues = self.inner.queues().await?;
-        if self.flaw == Some(CountsZeroForUnknown) {
-            queues.iter_mut().for_each(|queue| queue.in_flight = Some(0));
+        for queue in &mut queues {
+            match self.flaw {
+                Some(CountsZeroForUnknown) => queue.in_flight = Some(0),
+                Some(HidesWhatWaits) => (queue.waiting, queue.in_flight) = (Some(0), Some(0)),
+                Some(LendsWhatIsNotDue) => queue.in_flight = Some(1),
+                _ => {}
+            }
         }
         Ok(queues)
     }
 
     async fn dead_letters(&self, of: &DeadFilter, after: Option<&str>, limit: usize) -> Result<Vec<DeadLetter>, Fault> {
-        self.inner.dead_letters(of, after, limit).await
+        let mut letters = self.inner.dead_letters(of, after, limit).await?;
+        if self.flaw == Some(ListsDeadLettersWithoutHistory) {
+            letters.iter_mut().for_each(|letter| letter.history = Default::default());
+        }
+        Ok(letters)
     }
 
     async fn redrive(&self, filter: &DeadFilter) -> Result<u64, Fault> {

@@ -78,6 +78,7 @@ impl Flawed {
                     envelope.set_data(content_type, String::from_utf8_lossy(&data).into_owned().into())?;
                 }
             }
+            (Some(RewritesTheSchema), _) => envelope.set_data_schema("about:blank")?,
             (Some(ClaimsKeyOrder), _) => envelope.remove_extension("partitionkey"),
             (Some(FiresEarly), Some(Due::After(delay))) => *due = Some(Due::After(delay * 9 / 10)),
             (Some(IgnoresDueTimes), _) => *due = None,
@@ -143,7 +144,7 @@ impl Outbound for Flawed {
             {
                 return vec![Ok(()); batch.len()];
             }
-            (Some(ReordersAKey), _) => damaged.reverse(),
+            (Some(ReordersAKey | ReordersABacklog), _) => damaged.reverse(),
             (Some(PublishesWhatIsSent), Destination::Queue(topic, _)) => to = Destination::Topic(topic.clone()),
             _ => {}
         }
