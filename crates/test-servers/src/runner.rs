@@ -8,8 +8,9 @@ use libtest_mimic::{Arguments, Failed, Trial};
 use tokio::time::{sleep, timeout};
 
 use crate::Need;
+use crate::need::setting;
 
-const TEST_WITHIN: Duration = Duration::from_secs(300);
+const TEST_SECONDS: u64 = 300;
 const CONDITION_WITHIN: Duration = Duration::from_secs(60);
 
 /// What a test may return: nothing, or a `Result`.
@@ -89,9 +90,10 @@ impl Tests {
 
 fn block_on(test: std::pin::Pin<Box<dyn Future<Output = Option<String>>>>) -> Result<(), Failed> {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
-    let ended = runtime.block_on(async { timeout(TEST_WITHIN, test).await });
+    let limit = Duration::from_secs(setting("TEST_SECONDS").map_or(Ok(TEST_SECONDS), |seconds| seconds.parse())?);
+    let ended = runtime.block_on(async { timeout(limit, test).await });
     runtime.shutdown_timeout(Duration::from_secs(10));
-    ended.map_err(|_| format!("the test did not end within {TEST_WITHIN:?}"))?.map_or(Ok(()), |why| Err(why.into()))
+    ended.map_err(|_| format!("the test did not end within {limit:?}"))?.map_or(Ok(()), |why| Err(why.into()))
 }
 
 /// Waits until `holds` says yes, for up to a minute. `what` names the condition in the error.

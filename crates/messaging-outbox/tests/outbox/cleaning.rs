@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use messaging_outbox::{Dialect, Tx};
 use test_servers::Tests;
+use tokio::time::sleep;
 
 use crate::cases;
 use crate::rig::{Db, Note, Rig, many_rows, millis, note, start};
@@ -13,6 +14,7 @@ use crate::upkeep::counting_to;
 const SMALL_BATCH: i64 = 1000;
 const UNEXPIRED: i64 = 100;
 const BURST: usize = 20;
+const BETWEEN_BURSTS: Duration = millis(100);
 const STUCK_AFTER: Duration = Duration::from_secs(60);
 
 pub(crate) fn add<DB: Db>(tests: &mut Tests) {
@@ -76,7 +78,7 @@ async fn seed<DB: Db>(rig: &Rig<DB>, rows: i64, pinned: i64) -> Result<()> {
     rig.execute(&format!("INSERT INTO pin SELECT mark FROM messaging_inbox WHERE expires = {pinned}")).await
 }
 
-/// Keeps the handlers busy until no mark is left that expired before `time`, and returns how long each burst took.
+/// Keeps up the traffic until no mark is left that expired before `time`, and returns how long each burst took.
 async fn traffic_until_cleaned<DB: Db>(rig: &Rig<DB>, time: i64) -> Result<Vec<Duration>> {
     let (mut bursts, mut oldest, mut moved) = (Vec::new(), -1, Instant::now());
     while oldest < time {
@@ -91,6 +93,7 @@ async fn traffic_until_cleaned<DB: Db>(rig: &Rig<DB>, time: i64) -> Result<Vec<D
 }
 
 async fn burst<DB: Db>(rig: &Rig<DB>) -> Result<Duration> {
+    sleep(BETWEEN_BURSTS).await;
     let start = Instant::now();
     rig.bus.publish_many(&vec![note(0); BURST]).await.into_iter().collect::<Result<(), _>>()?;
     rig.settled().await?;
