@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode};
+use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
 use sqlx::{PgPool, SqlitePool};
 
 use crate::ledger::Effect;
@@ -31,6 +31,8 @@ impl Books {
             return Ok(Self::Postgres(PgPool::connect(url).await?));
         }
         let file = url.parse::<SqliteConnectOptions>()?.create_if_missing(true).journal_mode(SqliteJournalMode::Wal);
+        // Only processes are killed, and what they committed outlives that without a wait for the disk.
+        let file = file.synchronous(SqliteSynchronous::Normal);
         Ok(Self::Sqlite(SqlitePool::connect_with(file.busy_timeout(Duration::from_secs(60))).await?))
     }
 

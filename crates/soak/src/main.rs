@@ -4,6 +4,7 @@
 mod books;
 mod crew;
 mod ledger;
+mod memory;
 mod stage;
 mod supervisor;
 mod worker;

@@ -10,6 +10,7 @@ use tokio::time::sleep;
 use crate::books::{Books, PRODUCERS};
 use crate::crew::{Worker, hire};
 use crate::ledger::{Audit, audit};
+use crate::memory;
 use crate::stage::{Backend, Stage};
 use crate::worker::LEASE;
 
@@ -27,6 +28,9 @@ pub(crate) struct Plan {
     /// Chooses the faults and their victims; random by default
     #[arg(long)]
     seed: Option<u64>,
+    /// Has the consumers lose one effect, double one and swap two, to show that the audit notices
+    #[arg(long)]
+    sabotage: bool,
 }
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -42,7 +46,7 @@ enum Fault {
 fn deck(has_servers: bool) -> Vec<Fault> {
     use Fault::{Cut, Kill, Pause, Restart, Stall};
     if has_servers {
-        vec![Kill, Kill, Kill, Pause, Pause, Cut, Cut, Stall, Stall, Restart]
+        vec![Kill, Kill, Kill, Pause, Pause, Pause, Cut, Cut, Stall, Restart]
     } else {
         vec![Kill, Kill, Pause]
     }
@@ -54,7 +58,7 @@ struct Soak {
     books: Books,
     stage: Stage,
     random: Rng,
-    faults: BTreeMap<Fault, u32>,
+    faults: BTreeMap<Fault, usize>,
     revived: u32,
     /// Each veteran's resident KiB, before each fault.
     memory: BTreeMap<&'static str, Vec<u64>>,
@@ -66,11 +70,14 @@ pub(crate) async fn run(plan: &Plan) -> Result<()> {
     let (stage, mut random) = (Stage::set(plan.backend).await?, Rng::with_seed(seed));
     let books = Books::open(&stage.database_direct).await?;
     books.create().await?;
-    let crew = hire(&stage, &mut random)?;
+    let crew = hire(&stage, &mut random, plan.sabotage)?;
     let mut soak = Soak { crew, books, stage, random, faults: BTreeMap::new(), revived: 0, memory: BTreeMap::new() };
 
     let began = Instant::now();
     let kept_moving = soak.drive(plan).await?;
+    for worker in &mut soak.crew {
+        worker.awake().await?;
+    }
     // Time for a late repeat to show.
     sleep(3 * LEASE).await;
     let produced = soak.books.produced().await?;
@@ -92,7 +99,7 @@ impl Soak {
     /// Releases the messages in steps, with a fault while each step is under way. Says whether all were handled.
     async fn drive(&mut self, plan: &Plan) -> Result<bool> {
         let step = i64::from(plan.messages.div_ceil(plan.faults)) / PRODUCERS + 1;
-        let mut hand = Vec::new();
+        let (mut hand, began) = (Vec::new(), Instant::now());
         self.books.allow(step).await?;
         for round in 1..=i64::from(plan.faults) {
             // A random way into this step, so that the fault meets work in every stage.
@@ -107,11 +114,12 @@ impl Soak {
                 hand = deck(!self.stage.servers.is_empty());
                 self.random.shuffle(&mut hand);
             }
-            // The next step is released first, so that the producers are busy too.
-            self.books.allow((round + 1).min(plan.faults.into()) * step).await?;
+            // Later steps are released first, so that everybody is busy, also while a fault holds up part of this one.
+            self.books.allow((round + 2).min(plan.faults.into()) * step).await?;
             sleep(Duration::from_millis(self.random.u64(50..200))).await;
             if let Some(fault) = hand.pop() {
-                eprintln!("fault {round} of {}: {fault:?}, after {amid} effects", plan.faults);
+                let seconds = began.elapsed().as_secs();
+                eprintln!("fault {round} of {}: {fault:?}, after {amid} effects and {seconds} s", plan.faults);
                 self.cause(fault).await?;
             }
         }
@@ -142,17 +150,15 @@ impl Soak {
     }
 
     async fn cause(&mut self, fault: Fault) -> Result<()> {
-        *self.faults.entry(fault).or_default() += 1;
-        let past_the_lease = LEASE * 3 / 2;
+        let count = self.faults.entry(fault).or_default();
+        *count += 1;
+        // In turn, so that each server meets each kind of fault.
+        let (server, past_the_lease) = (self.stage.servers.iter().cycle().nth(*count), self.stage.past_the_lease);
         let victims = self.crew.iter_mut().filter(|worker| fault != Fault::Kill || !worker.is_veteran);
         let victim = self.random.choice(victims.collect::<Vec<_>>());
-        match (fault, victim, self.random.choice(&self.stage.servers)) {
+        match (fault, victim, server) {
             (Fault::Kill, Some(worker), _) => worker.replace()?,
-            (Fault::Pause, Some(worker), _) => {
-                worker.signal("STOP")?;
-                sleep(past_the_lease).await;
-                worker.signal("CONT")?;
-            }
+            (Fault::Pause, Some(worker), _) => worker.pause(past_the_lease).await?,
             (Fault::Cut, _, Some((_, proxy))) => proxy.cut(),
             (Fault::Stall, _, Some((_, proxy))) => {
                 proxy.stall();
@@ -168,14 +174,16 @@ impl Soak {
         Ok(())
     }
 
-    /// Prints each veteran's peak in each quarter of the run. Level means that the last is close to the second.
+    /// Prints each veteran's peaks, and says whether they are level.
     fn report_memory(&self) -> bool {
         let mut is_level = true;
         for (name, samples) in &self.memory {
-            let quarters = samples.chunks(samples.len().div_ceil(4));
-            let peaks: Vec<_> = quarters.filter_map(|quarter| quarter.iter().max()).map(|kib| kib / 1024).collect();
-            println!("{name}: peak resident MiB by quarter: {peaks:?}");
-            is_level &= peaks.get(1).zip(peaks.last()).is_none_or(|(warm, last)| *last <= warm + warm / 4 + 8);
+            let Some(peaks) = memory::peaks(samples) else {
+                println!("{name}: the run is too short to judge its memory");
+                continue;
+            };
+            println!("{name}: peak resident MiB by quarter: {:.1?}", peaks.map(|kib| kib as f64 / 1024.0));
+            is_level &= memory::is_level(peaks);
         }
         is_level
     }

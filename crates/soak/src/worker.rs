@@ -29,6 +29,11 @@ pub(crate) struct Job {
     producer: Option<i64>,
     #[arg(long)]
     seed: u64,
+    /// Consumes several messages in each transaction.
+    #[arg(long)]
+    batches: bool,
+    #[arg(long)]
+    sabotage: bool,
 }
 
 #[derive(Deserialize, Message, Serialize)]
@@ -46,14 +51,41 @@ impl Work {
     }
 }
 
+/// Whether the handler is to write wrong rows.
+#[derive(Clone, Copy)]
+struct Sabotage(bool);
+
+impl Sabotage {
+    /// The numbers of the rows to write for a message.
+    fn rows(self, work: &Work) -> Vec<i64> {
+        const NEXT_OF_ITS_KEY: i64 = 1 + KEYS;
+        match (self.0 && work.producer == 0, work.number) {
+            (true, 1) => vec![NEXT_OF_ITS_KEY],
+            (true, NEXT_OF_ITS_KEY) => vec![1],
+            (true, 2) => vec![],
+            (true, 3) => vec![3, 3],
+            (_, number) => vec![number],
+        }
+    }
+}
+
 /// Defines the whole service for one database.
 macro_rules! service {
     ($name:ident, $db:ty) => {
         async fn $name(job: &Job, pool: sqlx::Pool<$db>, bus: &Bus) -> Result<()> {
-            async fn consume(work: Work, tx: &mut Tx<$db>, cx: Context) -> Result<()> {
-                let insert = sqlx::query("INSERT INTO effects (producer, number, key) VALUES ($1, $2, $3)");
-                insert.bind(work.producer).bind(work.number).bind(&work.key).execute(&mut **tx).await?;
+            async fn consume(work: Work, tx: &mut Tx<$db>, cx: Context<Sabotage>) -> Result<()> {
+                for number in cx.state().rows(&work) {
+                    let insert = sqlx::query("INSERT INTO effects (producer, number, key) VALUES ($1, $2, $3)");
+                    insert.bind(work.producer).bind(number).bind(&work.key).execute(&mut **tx).await?;
+                }
                 ensure!(work.number % 199 != 0 || cx.attempt() > 1, "a planned failure, after the write");
+                Ok(())
+            }
+
+            async fn consume_all(batch: Vec<(Work, Context<Sabotage>)>, tx: &mut Tx<$db>) -> Result<()> {
+                for (work, cx) in batch {
+                    consume(work, tx, cx).await?;
+                }
                 Ok(())
             }
 
@@ -77,7 +109,12 @@ macro_rules! service {
 
             let outbox = Outbox::open(pool, bus).await?;
             let Some(producer) = job.producer else {
-                let runtime = runtime(bus).subscribe("effects", outbox.transactional(consume)).build().await?;
+                let handler = if job.batches {
+                    outbox.inbox().transactional_batch(20, Duration::from_millis(2), consume_all)
+                } else {
+                    outbox.transactional(consume)
+                };
+                let runtime = runtime(bus).state(Sabotage(job.sabotage)).subscribe("effects", handler).build().await?;
                 return Ok(runtime.run_until(pending()).await?);
             };
             let mut random = fastrand::Rng::with_seed(job.seed);
