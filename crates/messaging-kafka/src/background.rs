@@ -21,6 +21,11 @@ impl<T: Send + 'static> Background<T> {
     pub(crate) fn new(client: T, tracker: &TaskTracker) -> Self {
         Self(Some((client, tracker.token())))
     }
+
+    /// For a thread that may block, which drops the token after the client.
+    pub(crate) fn into_parts(mut self) -> (T, TaskTrackerToken) {
+        self.0.take().unwrap_or_else(|| unreachable!("the client is taken only at the end"))
+    }
 }
 
 impl<T: Send + 'static> Deref for Background<T> {
@@ -29,14 +34,14 @@ impl<T: Send + 'static> Deref for Background<T> {
     fn deref(&self) -> &T {
         match &self.0 {
             Some((client, _)) => client,
-            None => unreachable!("only `drop` takes the client"),
+            None => unreachable!("the client is taken only at the end"),
         }
     }
 }
 
 impl<T: Send + 'static> Drop for Background<T> {
     fn drop(&mut self) {
-        let client = self.0.take();
+        let Some(client) = self.0.take() else { return };
         // If there is no thread to be had, it is dropped here after all.
         let _ = thread::Builder::new().name("kafka-close".into()).spawn(move || drop(client));
     }

@@ -191,10 +191,7 @@ impl Clients {
     }
 }
 
-pub(crate) fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
-    config: &ClientConfig,
-    context: C,
-) -> Result<T, Fault> {
+fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(config: &ClientConfig, context: C) -> Result<T, Fault> {
     config.create_with_context(context).map_err(|error| {
         let reason = match error {
             KafkaError::ClientConfig(_, _, name, _) => format!("librdkafka refuses the value of {name}"),

@@ -50,6 +50,8 @@ pub(crate) enum Purpose<'a> {
 pub(crate) struct Cluster {
     pub clients: Arc<Clients>,
     pub producer: Producer,
+    /// For retry and dead-letter copies, whose refusal must not end the client that publishes. It connects when needed.
+    pub copier: Producer,
     pub wire: Wire,
     pub traffic: Traffic,
     known: Mutex<HashMap<String, (i32, Instant)>>,
@@ -58,8 +60,14 @@ pub(crate) struct Cluster {
 impl Cluster {
     pub(crate) async fn connect(clients: Clients) -> Result<Arc<Self>, Fault> {
         let clients = Arc::new(clients);
-        let (producer, wire) = (Producer::new(clients.clone()), Wire::new(&clients.options));
-        let cluster = Arc::new(Self { clients, producer, wire, traffic: Traffic::default(), known: Mutex::default() });
+        let cluster = Arc::new(Self {
+            producer: Producer::new(clients.clone()),
+            copier: Producer::new(clients.clone()),
+            wire: Wire::new(&clients.options),
+            traffic: Traffic::default(),
+            known: Mutex::default(),
+            clients,
+        });
         cluster.first_contact().await?;
         tokio::spawn(cluster.clients.stopped.clone().run_until_cancelled_owned(cluster.clone().watch_health()));
         Ok(cluster)

@@ -28,20 +28,23 @@ pub(crate) fn is_unreadable(code: Code) -> bool {
 pub(crate) fn failed(what: &str, code: Code) -> Fault {
     let text = format!("could not {what}: {code}");
     match code {
-        // Transient, so that a wrong ACL delays messages instead of setting them aside.
-        _ if is_denied(code) => {
-            let advice = format!("{text}; check the ACLs of this Kafka user");
-            Fault::new(FaultKind::Transient, Error::new(ErrorKind::Refused, advice))
-        }
+        _ if is_denied(code) => Fault::transient(format!("{text}; check the ACLs of this Kafka user")),
+        // It counts only the brokers that are up.
+        Code::InvalidReplicationFactor => Fault::transient(format!("{text}; check `replication_factor`")),
         Code::InvalidTopic
         | Code::InvalidPartitions
-        | Code::InvalidReplicationFactor
         | Code::InvalidConfig
         | Code::InvalidGroupId
         | Code::PolicyViolation => Fault::permanent(ErrorKind::Refused, text),
         Code::UnsupportedFeature | Code::UnsupportedVersion => Fault::permanent(ErrorKind::Unsupported, text),
         _ => Fault::transient(text),
     }
+}
+
+/// For a send that failed on the cluster's set-up. An operator can mend that, and it says nothing against the message,
+/// so it counts as an outage and spends no attempts.
+pub(crate) fn mendable(fault: Fault) -> Fault {
+    if fault.error().kind().is_outage() { fault } else { Fault::transient(fault.error().message()) }
 }
 
 /// For `map_err` on a call of the client.

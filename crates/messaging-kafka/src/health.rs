@@ -1,6 +1,6 @@
 //! What the clients report of their connections.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use messaging_core::{ErrorKind, scrub};
 use messaging_ports::Fault;
@@ -21,11 +21,24 @@ struct Reports {
     complaint: Mutex<Option<(Code, String)>>,
     outage: Mutex<Option<Fault>>,
     suspected: Notify,
+    alarms: Mutex<Vec<Weak<Fault>>>,
 }
 
 impl Health {
     pub(crate) fn check(&self) -> Result<(), Fault> {
         self.0.outage.lock().clone().map_or(Ok(()), Err)
+    }
+
+    /// Reports trouble that stops no call, for as long as the result is kept.
+    pub(crate) fn raise(&self, fault: Fault) -> Arc<Fault> {
+        let (alarm, mut alarms) = (Arc::new(fault), self.0.alarms.lock());
+        alarms.retain(|other| other.strong_count() > 0);
+        alarms.push(Arc::downgrade(&alarm));
+        alarm
+    }
+
+    pub(crate) fn alarm(&self) -> Option<Fault> {
+        self.0.alarms.lock().iter().find_map(Weak::upgrade).as_deref().cloned()
     }
 
     /// Asks for a probe.

@@ -6,7 +6,7 @@ use messaging_core::{Destination, ErrorKind};
 use messaging_ports::{Fault, Outgoing, Receipt};
 
 use crate::cluster::{Cluster, Purpose};
-use crate::faults::{invalid, permanent};
+use crate::faults::{invalid, mendable, permanent};
 use crate::producer::Drafter;
 use crate::record::Draft;
 use crate::{names, wire};
@@ -39,22 +39,19 @@ impl Cluster {
             if matches!(to, Destination::Queue(..))
                 && let Some(gone) = self.route(to).await.err().filter(Fault::is_permanent)
             {
-                receipts.fill(Err(gone));
+                receipts.iter_mut().filter(|receipt| receipt.is_err()).for_each(|receipt| *receipt = Err(gone.clone()));
             }
         }
         receipts
     }
 
     /// Writes records of the transport's own.
-    pub(crate) async fn store<'a>(&self, topic: &str, count: usize, draft: &Drafter<'a>) -> Vec<Receipt> {
-        match self.check() {
-            Ok(()) if count > 0 => self.producer.send(topic, count, draft).await,
-            checked => vec![checked; count],
-        }
-    }
-
     pub(crate) async fn store_all<'a>(&self, topic: &str, count: usize, draft: &Drafter<'a>) -> Receipt {
-        self.store(topic, count, draft).await.into_iter().collect()
+        if count == 0 {
+            return Ok(());
+        }
+        self.check()?;
+        self.producer.send(topic, count, draft).await.into_iter().collect()
     }
 
     /// The Kafka topic and its number of partitions, or `None` if nobody can be listening.
@@ -64,18 +61,20 @@ impl Cluster {
         match to {
             Destination::Topic(topic) => {
                 self.check_not_dead(topic.as_str())?;
-                Ok(Some((topic.to_string(), self.ensure(topic.as_str(), Purpose::Events).await?)))
+                let partitions = self.ensure(topic.as_str(), Purpose::Events).await.map_err(mendable)?;
+                Ok(Some((topic.to_string(), partitions)))
             }
             Destination::Queue(topic, subscriber) => {
                 let name = names::direct(topic, subscriber);
-                let partitions = self.partitions(&name).await?.ok_or_else(|| {
+                let partitions = self.partitions(&name).await.map_err(mendable)?.ok_or_else(|| {
                     let text = format!("topic {topic} has no subscriber {subscriber}; start it once, or create it");
                     Fault::permanent(ErrorKind::NoSuchQueue, text)
                 })?;
                 Ok(Some((name, partitions)))
             }
             Destination::Reply(_) => {
-                Ok(self.partitions(&options.reply_topic).await?.map(|count| (options.reply_topic.clone(), count)))
+                let partitions = self.partitions(&options.reply_topic).await.map_err(mendable)?;
+                Ok(partitions.map(|count| (options.reply_topic.clone(), count)))
             }
             Destination::Dead(..) => {
                 Err(Fault::permanent(ErrorKind::Unsupported, format!("nothing can be sent to {to}")))

@@ -4,6 +4,7 @@
 //! everything unconfirmed is purged at once and the client is replaced. A refused batch ends the client in the same
 //! way. A refusal hits every record of the batch, so these are then sent one to a request, to find the guilty one.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,23 +22,25 @@ use tokio::time::timeout;
 use crate::SCHEME;
 use crate::background::{Background, blocking};
 use crate::clients::{Clients, Packing};
-use crate::faults::{code_of, failed, is_denied, is_missing};
+use crate::faults::{code_of, failed, is_denied, is_missing, mendable};
 use crate::health::Health;
 use crate::record::Draft;
 
 const PURGE_WITHIN: Duration = Duration::from_secs(1);
 
-/// Makes the record with this index. It may be asked twice.
+/// Makes the record with this index. It may be asked more than once.
 pub(crate) type Drafter<'a> = dyn Fn(usize) -> Result<Draft<'a>, Fault> + Sync + 'a;
 
 pub(crate) struct Producer {
     clients: Arc<Clients>,
     shared: tokio::sync::Mutex<Option<Arc<Session>>>,
+    /// Topics that refused their last write. The next gets a client of its own, which it may well end too.
+    refusing: Mutex<HashSet<String>>,
 }
 
 impl Producer {
     pub(crate) fn new(clients: Arc<Clients>) -> Self {
-        Self { clients, shared: tokio::sync::Mutex::default() }
+        Self { clients, shared: tokio::sync::Mutex::default(), refusing: Mutex::default() }
     }
 
     /// The client that sends share.
@@ -58,23 +61,49 @@ impl Producer {
     }
 
     pub(crate) async fn send<'a>(&self, topic: &str, count: usize, draft: &Drafter<'a>) -> Vec<Receipt> {
-        let session = match self.session().await {
+        let apart = self.refusing.lock().contains(topic);
+        let session = if apart { Session::open(&self.clients, Packing::Batches).await } else { self.session().await };
+        let session = match session {
             Ok(session) => session,
-            Err(fault) => return vec![Err(fault); count],
+            Err(fault) => return vec![Err(mendable(fault)); count],
         };
-        let limit = self.clients.options.timeout;
-        let mut fates = session.attempt(topic, (0..count).map(draft), limit).await;
-        let unclear = |fate: &Fate| matches!(fate, Fate::Failed(code) if !is_denied(*code) && !is_missing(*code));
+        let mut fates = session.attempt(topic, (0..count).map(draft), self.clients.options.timeout).await;
         if fates.iter().any(|fate| matches!(fate, Fate::Failed(_))) && session.client().fatal_error().is_some() {
             session.retire().await;
-            let again: Vec<_> = (0..count).filter(|index| fates.get(*index).is_some_and(unclear)).collect();
-            let singly = match Session::open(&self.clients, Packing::Singly).await {
-                Ok(own) => own.attempt(topic, again.iter().copied().map(draft), limit).await,
-                Err(_) => vec![Fate::Unanswered; again.len()],
-            };
-            fates.iter_mut().filter(|fate| unclear(fate)).zip(singly).for_each(|(fate, found)| *fate = found);
+            if fates.iter().any(Fate::is_refusal) {
+                self.refusing.lock().insert(topic.to_owned());
+                self.find_the_refused(topic, &mut fates, draft).await;
+            }
+        } else if apart && fates.iter().any(|fate| matches!(fate, Fate::Stored)) {
+            self.refusing.lock().remove(topic);
         }
         fates.into_iter().map(|fate| fate.receipt(topic)).collect()
+    }
+
+    /// Sends the failed records of a refused batch again. This client leaves gaps, so it gets one of a key at a time.
+    async fn find_the_refused<'a>(&self, topic: &str, fates: &mut [Fate], draft: &Drafter<'a>) {
+        let (mut waves, mut next_wave) = (Vec::<Vec<usize>>::new(), HashMap::new());
+        for (index, fate) in fates.iter_mut().enumerate() {
+            if matches!(fate, Fate::Failed(_)) && !fate.concerns_the_topic() {
+                *fate = Fate::Unanswered;
+                let key = draft(index).ok().and_then(|draft| draft.key);
+                let wave = key.map_or(0, |key| *next_wave.entry(key).and_modify(|wave| *wave += 1).or_insert(0));
+                waves.resize_with(waves.len().max(wave + 1), Vec::new);
+                waves[wave].push(index);
+            }
+        }
+        if fates.iter().any(Fate::concerns_the_topic) {
+            return;
+        }
+        let Ok(session) = Session::open(&self.clients, Packing::Singly).await else { return };
+        for wave in waves {
+            let found = session.attempt(topic, wave.iter().copied().map(draft), self.clients.options.timeout).await;
+            let settled = found.iter().all(|fate| fate.clone().receipt(topic).err().is_none_or(|f| f.is_permanent()));
+            wave.into_iter().zip(found).for_each(|(index, fate)| fates[index] = fate);
+            if !settled {
+                return;
+            }
+        }
     }
 }
 
@@ -87,6 +116,15 @@ enum Fate {
 }
 
 impl Fate {
+    /// Whether the broker turned down this record's batch, and not another that shared its client.
+    fn is_refusal(&self) -> bool {
+        matches!(self, Self::Failed(code) if !matches!(code, Code::PurgeQueue | Code::PurgeInflight | Code::Fatal))
+    }
+
+    fn concerns_the_topic(&self) -> bool {
+        matches!(self, Self::Failed(code) if is_denied(*code) || is_missing(*code))
+    }
+
     fn receipt(self, topic: &str) -> Receipt {
         let refused = |kind, code| Fault::permanent(kind, format!("Kafka topic {topic} refused a message: {code}"));
         Err(match self {
@@ -100,7 +138,7 @@ impl Fate {
                 failed(&format!("write to Kafka topic {topic}"), code)
             }
             Self::Unanswered | Self::Failed(Code::PurgeQueue | Code::PurgeInflight) => {
-                Fault::in_doubt(format!("Kafka did not confirm a message for topic {topic} in time"))
+                Fault::in_doubt(format!("Kafka did not confirm a message for topic {topic}"))
             }
             Self::Failed(code) => Fault::in_doubt(format!("Kafka did not confirm a message for topic {topic}: {code}")),
         })

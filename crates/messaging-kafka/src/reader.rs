@@ -9,7 +9,7 @@ use messaging_ports::Fault;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::topic_partition_list::TopicPartitionListElem;
-use rdkafka::{Message, Offset, TopicPartitionList};
+use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
 use crate::background::Background;
 use crate::clients::Clients;
@@ -24,8 +24,8 @@ type Place<'a> = (&'a str, i32);
 
 impl ConsumerContext for Health {}
 
-pub(crate) struct Reader {
-    consumer: Background<BaseConsumer<Health>>,
+pub(crate) struct Reader<C: ConsumerContext + 'static = Health> {
+    pub consumer: Background<BaseConsumer<C>>,
     timeout: Duration,
 }
 
@@ -38,11 +38,13 @@ impl Reader {
     pub(crate) fn for_group(clients: &Clients, group: &str) -> Result<Self, Fault> {
         let mut config = clients.consumer_config(group);
         config.set("enable.partition.eof", "true");
-        Ok(Self { consumer: clients.create(&config, clients.health.clone())?, timeout: clients.options.timeout })
+        Self::with(clients, &config, clients.health.clone())
     }
+}
 
-    pub(crate) fn consumer(&self) -> &BaseConsumer<Health> {
-        &self.consumer
+impl<C: ConsumerContext> Reader<C> {
+    pub(crate) fn with(clients: &Clients, config: &ClientConfig, context: C) -> Result<Self, Fault> {
+        Ok(Self { consumer: clients.create(config, context)?, timeout: clients.options.timeout })
     }
 
     /// For each place, the offset of its beginning, its end, or its first record at or after a time in milliseconds.
@@ -71,7 +73,9 @@ impl Reader {
     pub(crate) fn checkpoints(&self, places: &[Place<'_>]) -> Result<Vec<Option<Checkpoint>>, Fault> {
         committed(&self.consumer, places, self.timeout)
     }
+}
 
+impl Reader {
     /// Begins to read these offsets of these partitions, in place of whatever was being read.
     pub(crate) fn scan(&self, topic: &str, ranges: impl IntoIterator<Item = (i32, Range<i64>)>) -> Result<Scan, Fault> {
         let left: BTreeMap<_, _> = ranges.into_iter().filter(|(_, range)| !range.is_empty()).collect();

@@ -84,6 +84,7 @@ impl Transport for KafkaTransport {
         let Some(cluster) = self.running.write().take() else { return };
         cluster.clients.stopped.cancel();
         cluster.producer.close().await;
+        cluster.copier.close().await;
         cluster.clients.alive.close();
         // With the broker away, a client takes long to give up. It finishes by itself.
         let _ = timeout(self.options.timeout, cluster.clients.alive.wait()).await;
@@ -94,7 +95,7 @@ impl Transport for KafkaTransport {
     }
 
     fn health(&self) -> Result<(), Fault> {
-        self.cluster().map(drop)
+        self.cluster()?.clients.health.alarm().map_or(Ok(()), Err)
     }
 
     fn admin(&self) -> Option<&dyn Admin> {

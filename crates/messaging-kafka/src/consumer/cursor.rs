@@ -1,10 +1,11 @@
 //! The bookkeeping of one partition's offsets. It does no I/O.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
 use messaging_ports::History;
 
 use super::checkpoint::{Checkpoint, Mark, Run};
+use super::ledger::Ledger;
 
 /// Which messages of a partition are unfinished.
 ///
@@ -13,7 +14,7 @@ use super::checkpoint::{Checkpoint, Mark, Run};
 pub(super) struct Cursor {
     /// Everything below this has been read, and is finished unless it is in `open`.
     next: i64,
-    open: BTreeMap<i64, Open>,
+    open: Ledger<Open>,
     /// What the last holder knew of the offsets from `next` on.
     inherited: VecDeque<Run>,
 }
@@ -36,7 +37,7 @@ pub(super) enum Reading {
 
 impl Cursor {
     pub(super) fn resume(checkpoint: Checkpoint) -> Self {
-        Self { next: checkpoint.offset, open: BTreeMap::new(), inherited: checkpoint.runs.into() }
+        Self { next: checkpoint.offset, open: Ledger::default(), inherited: checkpoint.runs.into() }
     }
 
     /// Where reading goes on.
@@ -56,34 +57,38 @@ impl Cursor {
             Some(Mark::Open(history)) => history,
             None => carried,
         };
-        self.open.insert(offset, Open { history, lent: false });
+        self.open.push(offset, Open { history, lent: false });
         Reading::Open
     }
 
     pub(super) fn lend(&mut self, offset: i64) -> History {
-        self.open.get_mut(&offset).map_or_else(History::default, |open| {
+        self.open.get_mut(offset).map_or_else(History::default, |open| {
             open.lent = true;
             open.history
         })
     }
 
     pub(super) fn record(&mut self, offset: i64, history: History) {
-        self.open.entry(offset).and_modify(|open| open.history = history);
+        if let Some(open) = self.open.get_mut(offset) {
+            open.history = history;
+        }
     }
 
     pub(super) fn take_back(&mut self, offset: i64) {
-        self.open.entry(offset).and_modify(|open| open.lent = false);
+        if let Some(open) = self.open.get_mut(offset) {
+            open.lent = false;
+        }
     }
 
     pub(super) fn finish(&mut self, offset: i64) {
-        self.open.remove(&offset);
+        self.open.remove(offset);
     }
 
     /// What the next holder should start from. It only sees a message as lent if this holder vanished with it, so such
     /// a message is written down with one more crash.
     pub(super) fn checkpoint(&self) -> Checkpoint {
         let mut checkpoint = Checkpoint::at(0);
-        for (&offset, &Open { history, lent }) in &self.open {
+        for (offset, &Open { history, lent }) in self.open.iter() {
             checkpoint.extend(offset, Mark::Finished);
             let crashes = history.crashes.saturating_add(lent.into());
             checkpoint.extend(offset.saturating_add(1), Mark::Open(History { crashes, ..history }));
@@ -96,7 +101,7 @@ impl Cursor {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
+    use std::collections::{BTreeMap, BTreeSet};
 
     use proptest::prelude::*;
     use proptest::sample::Index;
@@ -178,7 +183,7 @@ mod tests {
             let offset = cursor.checkpoint().offset;
             assert!(log.range(..offset).all(|passed| model.finished.contains(passed)), "passed an unfinished message");
             assert!(offset >= out.iter().copied().min().unwrap_or(cursor.next()), "lags for no reason");
-            assert_eq!(cursor.open.len(), out.len());
+            assert_eq!(cursor.open.iter().count(), out.len());
         }
     }
 
@@ -202,7 +207,10 @@ mod tests {
             cursor.read(offset, History::default());
             cursor.finish(offset);
         }
-        assert_eq!((cursor.open.len(), cursor.checkpoint().metadata().as_str()), (1, "messaging1 0 1:0.0.0 99999"));
+        assert_eq!(
+            (cursor.open.iter().count(), cursor.checkpoint().metadata().as_str()),
+            (1, "messaging1 0 1:0.0.0 99999")
+        );
     }
 
     #[test]

@@ -1,12 +1,13 @@
 //! Lends out the messages of the lanes, and applies the verdicts on them. Nothing here waits.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
 use messaging_core::Timestamp;
-use messaging_ports::{Budget, DeadReason, Delivery, History, Hold, HoldState, Outcome, Verdict};
+use messaging_ports::{Budget, DeadReason, Delivery, History, Outcome, Verdict};
 use rdkafka::error::KafkaError;
 
-use super::lane::{Lane, Round};
+use super::lane::{Lane, Round, Stranded};
+use super::ledger::Ledger;
 use super::plan::Place;
 use crate::record::Record;
 use crate::wire::Decoder;
@@ -17,7 +18,10 @@ const TURN: usize = 16;
 #[derive(Default)]
 pub(super) struct Desk {
     pub lanes: BTreeMap<Place, Lane>,
-    loans: HashMap<u64, Loan>,
+    /// How many more bytes may be lent before the settlement that is under way has ended.
+    pub allowance: Option<usize>,
+    /// By tag.
+    loans: Ledger<Loan>,
     next_tag: u64,
     /// The lane that had the last turn.
     last: Option<Place>,
@@ -25,7 +29,6 @@ pub(super) struct Desk {
 
 struct Loan {
     place: Place,
-    hold: Hold,
     record: Record,
     keyed: bool,
 }
@@ -60,14 +63,20 @@ pub(super) struct Move<T> {
 impl Desk {
     pub(super) fn lend(&mut self, budget: Budget, decoder: &Decoder, round: Round<'_>) -> Lent {
         let mut lent = Lent::default();
+        if self.allowance == Some(0) {
+            return lent;
+        }
         let mut turns: VecDeque<_> = self.lanes.keys().copied().collect();
         turns.rotate_left(turns.partition_point(|place| Some(*place) <= self.last));
         while let Some(place) = turns.pop_front().filter(|_| !lent.left_some) {
             self.last = Some(place);
-            if (0..TURN).all(|_| self.lend_one(place, budget, decoder, round, &mut lent)) {
+            // So that the first messages of all new lanes wait for the same commit.
+            let turn = if self.lanes.get(&place).is_some_and(Lane::is_wary) { 1 } else { TURN };
+            if (0..turn).all(|_| self.lend_one(place, budget, decoder, round, &mut lent)) {
                 turns.push_back(place);
             }
         }
+        self.allowance = self.allowance.map(|bytes| bytes.saturating_sub(lent.bytes));
         lent
     }
 
@@ -89,10 +98,10 @@ impl Desk {
             lent.left_some = true;
             return false;
         }
-        let (history, wary) = lane.lend(record.offset);
-        let keyed = body.envelope().is_some_and(|envelope| envelope.key().is_some());
         self.next_tag += 1;
-        self.loans.insert(self.next_tag, Loan { place, hold: lane.hold.clone(), record, keyed });
+        let (history, wary) = lane.lend(record.offset, self.next_tag);
+        let keyed = body.envelope().is_some_and(|envelope| envelope.key().is_some());
+        self.loans.push(self.next_tag.cast_signed(), Loan { place, record, keyed });
         lent.deliveries.push(Delivery { body, lease: lane.hold.lease(self.next_tag, history) });
         lent.commit_first |= wary;
         lent.left_some = lent.deliveries.len() >= budget.messages;
@@ -102,6 +111,7 @@ impl Desk {
     /// Without `has_topics`, retries wait in memory and dead letters are dropped.
     pub(super) fn apply(&mut self, verdicts: Vec<Verdict>, has_topics: bool, now: Timestamp) -> Applied {
         let mut applied = Applied::default();
+        self.allowance = None;
         for verdict in verdicts {
             let Verdict { tag, history, .. } = verdict;
             if verdict.outcome == Outcome::Ack {
@@ -136,9 +146,9 @@ impl Desk {
 
     /// Stores a message's history, and returns it with whether it has a key; `None` if it is no longer ours.
     fn note(&mut self, tag: u64, history: History) -> Option<(Record, bool)> {
-        let loan = self.loans.get(&tag)?;
-        let Some(lane) = self.lanes.get_mut(&loan.place).filter(|_| loan.hold.state() != HoldState::Lost) else {
-            self.loans.remove(&tag);
+        let loan = self.loans.get_mut(tag.cast_signed())?;
+        let Some(lane) = self.lanes.get_mut(&loan.place).filter(|lane| lane.holds(tag)) else {
+            self.loans.remove(tag.cast_signed());
             return None;
         };
         lane.cursor.record(loan.record.offset, history);
@@ -151,7 +161,14 @@ impl Desk {
         }
     }
 
-    fn take_back(&mut self, tag: u64, due: Option<Timestamp>) {
+    pub(super) fn strand(&mut self, tag: u64, letter: Stranded) {
+        if let Some((lane, record)) = self.end_loan(tag) {
+            lane.cursor.take_back(record.offset);
+            lane.strand(letter);
+        }
+    }
+
+    pub(super) fn take_back(&mut self, tag: u64, due: Option<Timestamp>) {
         let Some((lane, record)) = self.end_loan(tag) else { return };
         lane.cursor.take_back(record.offset);
         match due {
@@ -162,14 +179,14 @@ impl Desk {
 
     /// Ends every hold, with no crash counted.
     pub(super) fn take_back_all(&mut self) {
-        let tags: Vec<_> = self.loans.keys().copied().collect();
+        let tags: Vec<_> = self.loans.iter().map(|(tag, _)| tag.cast_unsigned()).collect();
         tags.into_iter().for_each(|tag| self.take_back(tag, None));
         self.lose_all();
     }
 
     fn end_loan(&mut self, tag: u64) -> Option<(&mut Lane, Record)> {
-        let loan = self.loans.remove(&tag).filter(|loan| loan.hold.state() != HoldState::Lost)?;
-        let lane = self.lanes.get_mut(&loan.place)?;
+        let loan = self.loans.remove(tag.cast_signed())?;
+        let lane = self.lanes.get_mut(&loan.place).filter(|lane| lane.holds(tag))?;
         lane.out -= 1;
         Some((lane, loan.record))
     }
@@ -179,6 +196,6 @@ impl Desk {
     }
 
     pub(super) fn next_due(&self) -> Option<Timestamp> {
-        self.lanes.values().filter_map(Lane::next_due).min()
+        self.lanes.values().filter_map(Lane::next_due).min().filter(|_| self.allowance != Some(0))
     }
 }

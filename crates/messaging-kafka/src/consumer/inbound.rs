@@ -1,40 +1,48 @@
 //! The calls of the runtime.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use messaging_core::{ErrorKind, Timestamp};
 use messaging_ports::{Budget, Delivery, Fault, Inbound, QueueSpec, async_trait};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
+use tokio::task::yield_now;
 use tokio::time::timeout;
 
-use super::desk::{Applied, Move};
+use super::desk::Applied;
 use super::lane::Round;
 use super::member::Member;
-use super::plan::{Kind, Log, Plan};
+use super::plan::{Kind, Plan};
 use super::shared::{Scope, Shared};
 use super::upkeep;
+use crate::SCHEME;
 use crate::background::blocking;
 use crate::cluster::Cluster;
 use crate::faults::permanent;
-use crate::record::Draft;
 use crate::wire::Decoder;
-use crate::{SCHEME, copies};
+
+/// A fetch decodes on the caller's thread. This many take about 2 ms, and are handled while the next are decoded.
+const LARGEST_FETCH: usize = 1024;
+/// A message is kept until its verdict is applied, so those that are handled while a settlement waits pile up.
+const LENT_WHILE_SETTLING: usize = 32 << 20;
 
 pub(crate) struct KafkaInbound {
     shared: Arc<Shared>,
     decoder: Decoder,
+    /// Whether the last fetch left messages behind.
+    backlog: AtomicBool,
     left: Mutex<Option<oneshot::Receiver<Result<(), Fault>>>>,
 }
 
 impl KafkaInbound {
     pub(crate) async fn open(cluster: Arc<Cluster>, spec: &QueueSpec) -> Result<Self, Fault> {
-        let plan = Plan::prepare(&cluster, spec).await?;
+        let (plan, newcomer) = Plan::prepare(&cluster, spec).await?;
         let decoder = cluster.wire.decoder(&plan.source.name, spec.plain_type.as_ref()).map_err(permanent)?;
         let shared = Arc::new(Shared::new(cluster, plan));
-        let inbound = Self { shared: shared.clone(), decoder, left: Mutex::default() };
-        let left = blocking(move || Member::start(shared)).await?;
+        let inbound = Self { shared: shared.clone(), decoder, backlog: AtomicBool::new(false), left: Mutex::default() };
+        let left = blocking(move || Member::start(newcomer, shared)).await?;
         *inbound.left.lock() = Some(left);
         inbound.shared.work.notify_one();
         tokio::spawn(upkeep::run(inbound.shared.clone()));
@@ -73,30 +81,6 @@ impl KafkaInbound {
             let _ = timeout(self.shared.plan.lease / 3, self.shared.commit(Scope::Changed)).await;
         }
     }
-
-    /// Finishes the messages whose copies are confirmed, and leaves the verdicts on the others pending.
-    async fn carry<'a, T: Sync>(
-        &self,
-        moves: &'a [Move<T>],
-        to: &Log,
-        copy: impl Fn(&'a Move<T>) -> Draft<'a> + Sync + 'a,
-    ) -> Result<(), Fault> {
-        let receipts = self.shared.cluster.store(&to.name, moves.len(), &move |index| Ok(copy(&moves[index]))).await;
-        let (mut desk, mut unwritten, mut outcome) = (self.shared.desk.lock(), Vec::new(), Ok(()));
-        for (Move { verdict, .. }, receipt) in moves.iter().zip(receipts) {
-            match receipt {
-                Ok(()) => desk.finish(verdict.tag),
-                // Even a refusal: the message must stay where it is until an operator has made room for it.
-                Err(fault) => {
-                    unwritten.push(verdict.clone());
-                    let why = fault.error().message();
-                    outcome = Err(Fault::transient(format!("a message stays in its queue until it is copied: {why}")));
-                }
-            }
-        }
-        self.shared.verdicts.put_back(unwritten);
-        outcome
-    }
 }
 
 #[async_trait]
@@ -122,7 +106,13 @@ impl Inbound for KafkaInbound {
             Kind::Private { replies_for, .. } => replies_for.as_ref(),
             Kind::Shared(_) => None,
         };
+        if self.backlog.load(Ordering::Relaxed) {
+            // The handlers that the last fetch woke are queued behind this task, and would not start while it fetches.
+            yield_now().await;
+        }
+        let budget = Budget { messages: budget.messages.min(LARGEST_FETCH), ..budget };
         let lent = desk.lock().lend(budget, &self.decoder, Round { now: Timestamp::now(), replies_for, verdicts });
+        self.backlog.store(lent.left_some, Ordering::Relaxed);
         lent.errors.iter().for_each(|error| self.shared.consider(error));
         if lent.left_some {
             work.notify_one();
@@ -151,15 +141,11 @@ impl Inbound for KafkaInbound {
         }
         let mut outcome = Ok(());
         if let Some(queue) = queue.filter(|_| commit_now) {
-            let retried = self.carry(&retries, &queue.retry, |Move { verdict, record, detail }| {
-                copies::retry(record, verdict.history, *detail).in_partition(record.partition % queue.retry.partitions)
-            });
-            let buried = self.carry(&deaths, &queue.dead, |Move { verdict, record, detail }| {
-                copies::dead(record, &queue.names, detail, verdict.history)
-            });
-            let (retried, buried) = tokio::join!(retried, buried);
-            outcome = retried.and(buried);
+            self.shared.desk.lock().allowance = Some(LENT_WHILE_SETTLING);
+            outcome = self.shared.copy(queue, retries, deaths).await;
             self.try_to_commit().await;
+            self.shared.desk.lock().allowance = None;
+            self.shared.work.notify_one();
         }
         self.shared.progress.notify_one();
         outcome

@@ -19,13 +19,16 @@ use super::checkpoint::Checkpoint;
 use super::lane::Lane;
 use super::plan::{Kind, Place, Role};
 use super::shared::{Scope, Shared};
-use crate::clients::{self, REBALANCE_TIMEOUT};
+use crate::background::blocking;
+use crate::clients::REBALANCE_TIMEOUT;
+use crate::cluster::Cluster;
 use crate::health::Health;
-use crate::reader::{committed, partition_list};
+use crate::reader::{Reader, committed, partition_list};
 
 const TICK: Duration = Duration::from_millis(50);
 
 pub(super) type Client = BaseConsumer<Events>;
+pub(super) type Newcomer = Reader<Events>;
 
 /// Wakes the member before its next tick.
 #[derive(Default)]
@@ -51,22 +54,30 @@ pub(super) struct Member {
 }
 
 impl Member {
-    /// Blocks. The answer comes when the member has left, and says whether its last commit succeeded.
-    pub(super) fn start(shared: Arc<Shared>) -> Result<oneshot::Receiver<Result<(), Fault>>, Fault> {
-        let (plan, clients) = (&shared.plan, &shared.cluster.clients);
+    /// Begins to connect. Until it is started, the client serves to look up offsets.
+    pub(super) async fn connect(cluster: &Cluster, group: &str, lease: Duration) -> Result<Newcomer, Fault> {
+        let clients = cluster.clients.clone();
         // The last third is for the others to hear of it and take over.
-        let session = (plan.lease / 3 * 2).min(REBALANCE_TIMEOUT).as_millis().max(10);
-        let mut config = clients.consumer_config(&plan.group);
+        let session = (lease / 3 * 2).min(REBALANCE_TIMEOUT).as_millis().max(10);
+        let mut config = clients.consumer_config(group);
         config.set("session.timeout.ms", session.to_string());
         config.set("heartbeat.interval.ms", (session / 10).min(1000).to_string());
         config.set("max.poll.interval.ms", REBALANCE_TIMEOUT.as_millis().to_string());
         let events = Events { health: clients.health.clone(), pending: Mutex::default(), closing: false.into() };
-        let (mut client, bell) = (clients::create::<_, Client>(&config, events)?, shared.bell.clone());
+        blocking(move || Reader::with(&clients, &config, events)).await
+    }
+
+    /// Blocks. The answer comes when the member has left, and says whether its last commit succeeded.
+    pub(super) fn start(
+        newcomer: Newcomer,
+        shared: Arc<Shared>,
+    ) -> Result<oneshot::Receiver<Result<(), Fault>>, Fault> {
+        let ((mut client, alive), bell) = (newcomer.consumer.into_parts(), shared.bell.clone());
         client.set_nonempty_callback(move || bell.ring());
         let client = Arc::new(client);
         *shared.committer.blocking_lock() = Arc::downgrade(&client);
 
-        let (alive, (left, answer)) = (clients.alive.token(), oneshot::channel());
+        let (left, answer) = oneshot::channel();
         let mut member = Self { client, shared, subscribed: false };
         let run = move || {
             member.serve();
@@ -148,13 +159,13 @@ impl Member {
         let (mut list, mut lanes) = (TopicPartitionList::new(), Vec::new());
         for (place, checkpoint) in starts {
             let topic = self.shared.plan.topic(place);
-            let offset = checkpoint.as_ref().map_or(Offset::Beginning, |checkpoint| Offset::Offset(checkpoint.offset));
-            list.add_partition_offset(topic, place.partition, offset)?;
+            // Asking for the beginning would cost a request. An offset below it is reset to it.
+            let checkpoint = checkpoint.unwrap_or(Checkpoint::at(0));
+            list.add_partition_offset(topic, place.partition, Offset::Offset(checkpoint.offset))?;
             let queue = self.client.split_partition_queue(topic, place.partition);
             let mut queue = queue.ok_or_else(|| KafkaError::Subscription(format!("no queue for {topic}")))?;
             let work = self.shared.work.clone();
             queue.set_nonempty_callback(move || work.notify_one());
-            let checkpoint = checkpoint.unwrap_or(Checkpoint::at(0));
             lanes.push((place, Lane::new(place.role, queue, checkpoint, self.shared.verdicts.hold())));
         }
         assign(&self.client, &list)?;

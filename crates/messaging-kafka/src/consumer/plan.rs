@@ -1,6 +1,5 @@
 //! Turns a queue into the topics and the group that it is read through, and creates those that are missing.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use messaging_core::{ErrorKind, InstanceId, Subscriber, Topic};
@@ -8,12 +7,13 @@ use messaging_ports::{Attach, Fault, Queue, QueueSpec, Start};
 use rdkafka::Offset;
 use rdkafka::consumer::{CommitMode, Consumer};
 
+use super::member::{Member, Newcomer};
 use crate::background::blocking;
 use crate::catalog::{self, Fact};
 use crate::cluster::{Cluster, Purpose};
 use crate::faults::{failed_to, invalid, permanent};
 use crate::names::{self, QueueNames};
-use crate::reader::{Reader, partition_list, places};
+use crate::reader::{partition_list, places};
 
 /// Which of a queue's topics.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -60,7 +60,7 @@ pub(super) struct SharedQueue {
 }
 
 impl Plan {
-    pub(super) async fn prepare(cluster: &Arc<Cluster>, spec: &QueueSpec) -> Result<Self, Fault> {
+    pub(super) async fn prepare(cluster: &Cluster, spec: &QueueSpec) -> Result<(Self, Newcomer), Fault> {
         match &spec.queue {
             Queue::Shared(topic, subscriber) => Self::shared(cluster, spec, topic, subscriber).await,
             Queue::Broadcast(topic, subscriber) => Self::broadcast(cluster, spec, topic, subscriber).await,
@@ -69,20 +69,24 @@ impl Plan {
     }
 
     async fn shared(
-        cluster: &Arc<Cluster>,
+        cluster: &Cluster,
         spec: &QueueSpec,
         topic: &Topic,
         subscriber: &Subscriber,
-    ) -> Result<Self, Fault> {
+    ) -> Result<(Self, Newcomer), Fault> {
         cluster.check_not_dead(topic.as_str())?;
         let names = QueueNames::new(topic, subscriber, &cluster.clients.options.dead_letter_suffix);
         let names = names.attached(&spec.attach.clone().unwrap_or_default()).map_err(permanent)?;
+        let newcomer = Member::connect(cluster, &names.group, spec.lease).await?;
         let source = source(cluster, spec, topic).await?;
         let own = |partitions| Purpose::Subscriber { partitions, source: &names.source };
-        let dead = log(cluster, names.dead.clone(), own(1)).await?;
-        let retry = log(cluster, names.retry(), own(source.partitions)).await?;
-        begin_group(cluster, &names.group, &source, spec.start).await?;
-        catalog::add(cluster, &Fact::Queue { names: names.clone(), plain_type: spec.plain_type.clone() }).await?;
+        let fact = Fact::Queue { names: names.clone(), plain_type: spec.plain_type.clone() };
+        let (dead, retry, newcomer, _) = tokio::try_join!(
+            log(cluster, names.dead.clone(), own(1)),
+            log(cluster, names.retry(), own(source.partitions)),
+            begin_group(newcomer, &names.group, &source, spec.start),
+            catalog::add(cluster, &fact),
+        )?;
         // Last, because senders take it as the sign that the queue exists.
         let direct = log(cluster, names.direct(), own(source.partitions)).await?;
         if let Some(wide) = [&direct, &retry].into_iter().find(|own| own.partitions > source.partitions) {
@@ -91,33 +95,34 @@ impl Plan {
         }
         let group = names.group.clone();
         let kind = Kind::Shared(Box::new(SharedQueue { names, direct, retry, dead }));
-        Ok(Self { group, source, lease: spec.lease, kind })
+        Ok((Self { group, source, lease: spec.lease, kind }, newcomer))
     }
 
     async fn broadcast(
-        cluster: &Arc<Cluster>,
+        cluster: &Cluster,
         spec: &QueueSpec,
         topic: &Topic,
         subscriber: &Subscriber,
-    ) -> Result<Self, Fault> {
+    ) -> Result<(Self, Newcomer), Fault> {
         cluster.check_not_dead(topic.as_str())?;
         if let Some(Attach { group: Some(_), .. } | Attach { dead_letters: Some(_), .. }) = spec.attach {
             return Err(unsupported(spec, "has no lasting group and no dead letters, so attach only its source"));
         }
-        let source = source(cluster, spec, topic).await?;
-        let kind = Kind::Private { starts: private_starts(cluster, spec, &source).await?, replies_for: None };
-        Ok(Self { group: names::broadcast_group(topic, subscriber, &spec.instance), source, lease: spec.lease, kind })
+        let (source, group) =
+            (source(cluster, spec, topic).await?, names::broadcast_group(topic, subscriber, &spec.instance));
+        let (starts, newcomer) = begin_private(cluster, spec, &group, &source).await?;
+        Ok((Self { group, source, lease: spec.lease, kind: Kind::Private { starts, replies_for: None } }, newcomer))
     }
 
-    async fn replies(cluster: &Arc<Cluster>, spec: &QueueSpec) -> Result<Self, Fault> {
+    async fn replies(cluster: &Cluster, spec: &QueueSpec) -> Result<(Self, Newcomer), Fault> {
         if spec.attach.is_some() {
             return Err(unsupported(spec, "cannot be attached; set `reply_topic` instead"));
         }
         let source = log(cluster, cluster.clients.options.reply_topic.clone(), Purpose::Replies).await?;
-        let mut starts = private_starts(cluster, spec, &source).await?;
+        let (mut starts, newcomer) = begin_private(cluster, spec, names::READER_GROUP, &source).await?;
         starts.retain(|(partition, _)| *partition == names::reply_partition(&spec.instance, source.partitions));
         let kind = Kind::Private { starts, replies_for: Some(spec.instance.clone()) };
-        Ok(Self { group: names::READER_GROUP.into(), source, lease: spec.lease, kind })
+        Ok((Self { group: names::READER_GROUP.into(), source, lease: spec.lease, kind }, newcomer))
     }
 
     pub(super) fn shared_queue(&self) -> Option<&SharedQueue> {
@@ -169,40 +174,49 @@ async fn source(cluster: &Cluster, spec: &QueueSpec, topic: &Topic) -> Result<Lo
 }
 
 /// Commits where a new group begins, which also marks it as no longer new.
-async fn begin_group(cluster: &Cluster, group: &str, source: &Log, start: Start) -> Result<(), Fault> {
+async fn begin_group(newcomer: Newcomer, group: &str, source: &Log, start: Start) -> Result<Newcomer, Fault> {
     let from = match start {
         Start::Default | Start::Oldest => Offset::Beginning,
         Start::Now => Offset::End,
         Start::At(time) => Offset::Offset(time.as_millisecond().max(0)),
         _ => return Err(Fault::permanent(ErrorKind::Unsupported, format!("a Kafka group cannot begin at {start:?}"))),
     };
-    let (clients, group) = (cluster.clients.clone(), group.to_owned());
-    let (topic, partitions) = (source.name.clone(), source.partitions);
-    blocking(move || {
-        let (reader, places) = (Reader::for_group(&clients, &group)?, places(&topic, partitions));
-        let has_begun = || Ok(reader.checkpoints(&places)?.iter().any(Option::is_some));
-        // The offsets come first. If another instance wins the race, ours are then no later than its `open`.
-        let ranges = reader.ranges(&places, from)?;
+    let (group, topic, partitions) = (group.to_owned(), source.name.clone(), source.partitions);
+    let begin = move |newcomer: &Newcomer| {
+        let places = places(&topic, partitions);
+        let has_begun = || Ok(newcomer.checkpoints(&places)?.iter().any(Option::is_some));
+        if has_begun()? {
+            return Ok(());
+        }
+        // Asked again after the offsets, so that if another instance wins the race, ours are no later than its `open`.
+        let ranges = newcomer.ranges(&places, from)?;
         if has_begun()? {
             return Ok(());
         }
         let starts = (0..).zip(ranges).map(|(partition, range)| (&*topic, partition, Offset::Offset(range.start)));
-        match reader.consumer().commit(&partition_list(starts), CommitMode::Sync) {
+        match newcomer.consumer.commit(&partition_list(starts), CommitMode::Sync) {
             // A group with members takes commits from those alone. Without any, it begins at the oldest message.
             Err(_) if from == Offset::Beginning || has_begun()? => Ok(()),
             committed => committed.map_err(failed_to(format!("set where Kafka group {group} begins"))),
         }
-    })
-    .await
+    };
+    blocking(move || begin(&newcomer).map(|()| newcomer)).await
 }
 
-async fn private_starts(cluster: &Cluster, spec: &QueueSpec, source: &Log) -> Result<Vec<(i32, i64)>, Fault> {
+/// Finds the end of each partition.
+async fn begin_private(
+    cluster: &Cluster,
+    spec: &QueueSpec,
+    group: &str,
+    source: &Log,
+) -> Result<(Vec<(i32, i64)>, Newcomer), Fault> {
     if !matches!(spec.start, Start::Default | Start::Now) {
         return Err(unsupported(spec, "begins with the next message, and cannot begin earlier"));
     }
-    let (clients, topic, partitions) = (cluster.clients.clone(), source.name.clone(), source.partitions);
-    let ends = blocking(move || Reader::new(&clients)?.offsets(&places(&topic, partitions), Offset::End));
-    Ok((0..).zip(ends.await?).collect())
+    let newcomer = Member::connect(cluster, group, spec.lease).await?;
+    let (topic, partitions) = (source.name.clone(), source.partitions);
+    blocking(move || Ok(((0..).zip(newcomer.offsets(&places(&topic, partitions), Offset::End)?).collect(), newcomer)))
+        .await
 }
 
 fn unsupported(spec: &QueueSpec, why: &str) -> Fault {

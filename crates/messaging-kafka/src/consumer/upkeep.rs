@@ -1,4 +1,5 @@
-//! What a consumer does in the background: it commits, deletes finished copies, and watches its topics.
+//! What a consumer does in the background: it commits, repeats refused dead letters, deletes finished copies, and watches
+//! its topics.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,7 +17,7 @@ const COMMIT_EVERY: Duration = Duration::from_millis(100);
 const TRIM_EVERY: Duration = Duration::from_secs(60);
 
 pub(super) async fn run(shared: Arc<Shared>) {
-    let all = async { tokio::join!(commit(&shared), trim(&shared), watch_topics(&shared)) };
+    let all = async { tokio::join!(commit(&shared), bury(&shared), trim(&shared), watch_topics(&shared)) };
     shared.leaving.run_until_cancelled(all).await;
 }
 
@@ -27,6 +28,13 @@ async fn commit(shared: &Arc<Shared>) {
             sleep(COMMIT_EVERY * 5).await;
         }
         sleep(COMMIT_EVERY).await;
+    }
+}
+
+async fn bury(shared: &Shared) {
+    while let Some(queue) = shared.plan.shared_queue() {
+        sleep(shared.plan.lease / 3).await;
+        shared.copy_stranded(queue).await;
     }
 }
 

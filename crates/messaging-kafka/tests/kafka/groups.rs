@@ -37,6 +37,19 @@ pub(crate) async fn the_commit_waits_for_an_unfinished_message() -> Result<()> {
     Ok(())
 }
 
+/// Apache Kafka and the mock do. Nisshi 0.8.1 returns it to no client, so there the count is 0.
+pub(crate) async fn crashes_are_counted_if_the_broker_returns_metadata() -> Result<()> {
+    let rig = Rig::start("partitions=1").await?;
+    rig.publish([event("a", None)]).await?;
+    let crashing = rig.open().await?;
+    let [hanging] = take(&*crashing).await?;
+    drop((crashing, hanging));
+    let [again] = take(&*rig.open().await?).await?;
+    let counted = rig.outsider.gets_metadata_back(rig.topic.as_str())?;
+    assert_eq!(again.lease.history().crashes, u32::from(counted));
+    Ok(())
+}
+
 /// The first consumer is slow with everything it has, for longer than a lease after the second has asked for a share.
 pub(crate) async fn a_rebalance_waits_for_slow_handlers(strategy: &str) -> Result<()> {
     let rig = Rig::start(&format!("partitions=2&partition.assignment.strategy={strategy}")).await?;

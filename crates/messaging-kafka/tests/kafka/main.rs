@@ -1,6 +1,7 @@
 //! The transport on a Kafka-compatible broker, and on librdkafka's mock cluster.
 
 mod conformance;
+mod copies;
 mod groups;
 mod mock;
 mod outsider;
@@ -32,6 +33,7 @@ fn main() -> ExitCode {
         finished_copies_are_deleted,
         the_names_are_as_documented,
         the_commit_waits_for_an_unfinished_message,
+        crashes_are_counted_if_the_broker_returns_metadata,
         a_removed_queue_finishes_its_consumer,
     );
     for strategy in ["cooperative-sticky", "range"] {
@@ -47,16 +49,25 @@ fn main() -> ExitCode {
         the_largest_message_can_fail_and_die,
     );
     add!(tests, &Need::nothing(), mock:
-        a_missing_topic_is_named,
+        a_missing_topic_is_an_outage_until_it_is_made,
+        whatever_an_operator_can_mend_is_an_outage,
         passing_errors_keep_order_and_repeat_nothing,
         a_refusal_concerns_one_message,
         a_send_that_times_out_leaves_no_gap,
-        a_denied_write_can_be_repeated,
-        a_message_stays_until_its_copy_is_confirmed,
+        a_denied_write_is_not_overtaken,
+        a_topic_that_keeps_refusing_leaves_the_shared_client_alone,
+        the_search_for_a_refused_message_leaves_no_gap,
         failed_fetches_and_commits_are_repeated,
         an_expelled_member_gives_no_verdicts,
         a_commit_carries_counts_and_gaps,
         only_the_loss_of_all_brokers_is_an_outage,
+    );
+    add!(tests, &Need::nothing(), copies:
+        a_refused_retry_waits_in_memory,
+        a_refused_dead_letter_holds_up_nothing_but_the_offset,
+        a_refused_dead_letter_does_not_hold_up_a_rebalance,
+        a_refused_copy_leaves_the_publishing_client_alone,
+        an_outage_leaves_the_verdict_pending,
     );
     if cfg!(feature = "ssl") {
         add!(tests, &private.and(Need::found(find_program("openssl", &[]))), security: tls_and_scram);

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use messaging_core::{Envelope, ErrorKind};
-use messaging_ports::{Cause, DeadReason, FaultKind, History, HoldState, Transport};
+use messaging_core::{Destination, Envelope};
+use messaging_ports::{Cause, DeadReason, Fault, FaultKind, History, HoldState, Outbound, Receipt, Transport};
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::DefaultProducerContext;
 use rdkafka::types::RDKafkaApiKey as Request;
@@ -20,7 +20,7 @@ pub(crate) const LEASE: Duration = Duration::from_secs(7);
 pub(crate) struct Mock {
     // First, so that the clients go before the cluster.
     pub rig: Rig,
-    cluster: MockCluster<'static, DefaultProducerContext>,
+    pub cluster: MockCluster<'static, DefaultProducerContext>,
 }
 
 impl Mock {
@@ -41,11 +41,16 @@ impl Mock {
         Ok(mock)
     }
 
-    fn fail(&self, request: Request, errors: &[RDKafkaRespErr]) {
+    pub(crate) fn fail(&self, request: Request, errors: &[RDKafkaRespErr]) {
         self.cluster.request_errors(request, errors);
     }
 
-    fn stored_ids(&self, topic: &str) -> Result<Vec<String>> {
+    /// From now on only a producer that is already connected can write.
+    pub(crate) fn refuse_new_producers(&self) {
+        self.fail(Request::InitProducerId, &[RD_KAFKA_RESP_ERR_COORDINATOR_LOAD_IN_PROGRESS; 1000]);
+    }
+
+    pub(crate) fn stored_ids(&self, topic: &str) -> Result<Vec<String>> {
         let records = self.rig.outsider.read(topic, 0)?;
         Ok(records.iter().filter_map(|record| header(record, "ce_id").map(String::from)).collect())
     }
@@ -55,17 +60,40 @@ fn one_key<const N: usize>(ids: [&str; N]) -> [Envelope; N] {
     ids.map(|id| event(id, Some("anna")))
 }
 
-pub(crate) async fn a_missing_topic_is_named() -> Result<()> {
+/// The outbox spends an attempt on a permanent fault, and a handler on any error that is no outage.
+fn assert_outage(receipts: &[Receipt], names: &str) {
+    let is_outage = |fault: &Fault| !fault.is_permanent() && fault.error().kind().is_outage();
+    assert!(receipts.iter().all(|receipt| receipt.as_ref().is_err_and(is_outage)), "{receipts:?}");
+    assert!(receipts[0].as_ref().is_err_and(|fault| fault.to_string().contains(names)), "{receipts:?}");
+}
+
+pub(crate) async fn a_missing_topic_is_an_outage_until_it_is_made() -> Result<()> {
     let mock = Mock::without_topics("").await?;
-    let unpublished = mock.rig.try_publish([event(1, None)]).await.pop().and_then(Result::err);
-    for fault in [unpublished, mock.rig.transport.open(&mock.rig.spec()).await.err()] {
-        let fault = fault.context("a missing topic was accepted")?;
-        let text = fault.to_string();
-        assert!(
-            fault.is_permanent() && text.contains(mock.rig.topic.as_str()) && text.contains("create_topics"),
-            "{text}"
-        );
+    let (rig, topic) = (&mock.rig, mock.rig.topic.as_str());
+    assert_outage(&rig.try_publish(one_key(["1"])).await, &format!("{topic} does not exist"));
+    // A runtime that is being built reports it at once, and one that runs opens the queue again.
+    let fault = rig.transport.open(&rig.spec()).await.err().context("a missing topic was opened")?;
+    assert!(fault.is_permanent() && fault.to_string().contains("create_topics"), "{fault}");
+
+    mock.cluster.create_topic(topic, 1, 2)?;
+    eventually("a send succeeds", async || rig.publish(one_key(["1"])).await.is_ok()).await?;
+    assert_eq!(mock.stored_ids(topic)?, ["1"]);
+    Ok(())
+}
+
+pub(crate) async fn whatever_an_operator_can_mend_is_an_outage() -> Result<()> {
+    let mock = Mock::start("timeout=2s").await?;
+    let (rig, topic) = (&mock.rig, mock.rig.topic.as_str());
+    for error in [RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED, RD_KAFKA_RESP_ERR_TOPIC_EXCEPTION] {
+        mock.cluster.topic_error(topic, error)?;
+        assert_outage(&rig.try_publish(one_key(["1"])).await, topic);
     }
+    mock.cluster.topic_error(topic, RD_KAFKA_RESP_ERR_NO_ERROR)?;
+    eventually("a send succeeds", async || rig.publish(one_key(["1"])).await.is_ok()).await?;
+
+    // The mock is a cluster that does not let a client create topics.
+    let creating = Rig::on(&format!("kafka://{}?timeout=2s", rig.outsider.brokers)).await?;
+    assert_outage(&creating.try_publish(one_key(["1"])).await, "create Kafka topic");
     Ok(())
 }
 
@@ -110,35 +138,41 @@ pub(crate) async fn a_send_that_times_out_leaves_no_gap() -> Result<()> {
     Ok(())
 }
 
-pub(crate) async fn a_denied_write_can_be_repeated() -> Result<()> {
-    let mock = Mock::start("").await?;
-    mock.fail(Request::Produce, &[RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED]);
-    let fault = mock.rig.try_publish(one_key(["1"])).await.pop().and_then(Result::err).context("it was accepted")?;
-    assert_eq!((fault.kind(), fault.error().kind()), (FaultKind::Transient, ErrorKind::Refused), "{fault}");
-    mock.rig.publish(one_key(["1"])).await?;
-    assert_eq!(mock.stored_ids(mock.rig.topic.as_str())?, ["1"]);
+pub(crate) async fn a_denied_write_is_not_overtaken() -> Result<()> {
+    let mock = Mock::start("batch.num.messages=1").await?;
+    // The second is for a request that was already on its way. The mock does not check sequence numbers by itself.
+    let errors = [RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED, RD_KAFKA_RESP_ERR_OUT_OF_ORDER_SEQUENCE_NUMBER];
+    mock.fail(Request::Produce, &errors);
+    assert_outage(&mock.rig.try_publish(one_key(["1", "2"])).await, "ACLs");
+    mock.cluster.clear_request_errors(Request::Produce);
+    mock.rig.publish(one_key(["1", "2"])).await?;
+    assert_eq!(mock.stored_ids(mock.rig.topic.as_str())?, ["1", "2"]);
     Ok(())
 }
 
-pub(crate) async fn a_message_stays_until_its_copy_is_confirmed() -> Result<()> {
+pub(crate) async fn a_topic_that_keeps_refusing_leaves_the_shared_client_alone() -> Result<()> {
     let mock = Mock::start("").await?;
-    let (rig, consumer) = (&mock.rig, mock.rig.open().await?);
-    for (offset, copy_topic) in [(0, ".dlq"), (1, ".Retry")] {
-        rig.publish([event(offset, None)]).await?;
-        let [delivery] = take(&*consumer).await?;
-        match copy_topic {
-            ".dlq" => delivery.lease.dead_letter(DeadReason::new(Cause::Failed, "no")),
-            _ => delivery.lease.retry(Duration::from_secs(3600)),
+    mock.cluster.create_topic("other", 1, 2)?;
+    let other = Destination::Topic("other".parse()?);
+    for id in ["a", "b"] {
+        mock.fail(Request::Produce, &[RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED]);
+        assert_outage(&mock.rig.try_publish(one_key(["1"])).await, "ACLs");
+        if id == "b" {
+            mock.refuse_new_producers();
         }
-        mock.fail(Request::Produce, &[RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE; 2]);
-        let fault = consumer.settle().await.err().context("a refused copy was taken as stored")?;
-        assert!(!fault.is_permanent() && fault.to_string().contains(&rig.named(copy_topic)), "{fault}");
-        assert_eq!(rig.committed(), Some(offset));
-
-        consumer.settle().await?;
-        assert_eq!(mock.stored_ids(&rig.named(copy_topic))?, [offset.to_string()]);
-        eventually("the offset moves", async || rig.committed() == Some(offset + 1)).await?;
+        mock.rig.transport.send(&other, &[event(id, None).into()]).await.into_iter().collect::<Receipt>()?;
     }
+    assert_eq!(mock.stored_ids("other")?, ["a", "b"]);
+    Ok(())
+}
+
+pub(crate) async fn the_search_for_a_refused_message_leaves_no_gap() -> Result<()> {
+    let mock = Mock::start("linger.ms=200").await?;
+    // The whole batch, then its first message.
+    mock.fail(Request::Produce, &[RD_KAFKA_RESP_ERR_INVALID_RECORD, RD_KAFKA_RESP_ERR_UNKNOWN]);
+    assert_outage(&mock.rig.try_publish(one_key(["1", "2"])).await, "did not confirm");
+    mock.rig.publish(one_key(["1", "2"])).await?;
+    assert_eq!(mock.stored_ids(mock.rig.topic.as_str())?, ["1", "2"]);
     Ok(())
 }
 
@@ -175,6 +209,7 @@ pub(crate) async fn an_expelled_member_gives_no_verdicts() -> Result<()> {
 pub(crate) async fn a_commit_carries_counts_and_gaps() -> Result<()> {
     let mock = Mock::start("").await?;
     mock.rig.publish(["a", "b", "c"].map(|key| event(key, Some(key)))).await?;
+    assert!(mock.rig.outsider.gets_metadata_back(mock.rig.topic.as_str())?);
     let crashing = mock.rig.open().await?;
     let [mut failing, finished, untouched] = take(&*crashing).await?;
     finished.lease.ack();

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::message::{Header, Headers, OwnedHeaders, OwnedMessage};
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
@@ -69,6 +69,21 @@ impl Outsider {
             let consumer: BaseConsumer = self.config().set("group.id", "outsider").create()?;
             consumer.assign(&list)?;
             (first..next).map(|_| Ok(consumer.poll(PATIENCE).context("a record is missing")??.detach())).collect()
+        })
+    }
+
+    /// Commits an offset with metadata for a group of its own, and says whether the metadata comes back.
+    pub(crate) fn gets_metadata_back(&self, topic: &str) -> Result<bool> {
+        let (mut written, mut asked) = (TopicPartitionList::new(), TopicPartitionList::new());
+        let mut entry = written.add_partition(topic, 0);
+        entry.set_offset(Offset::Offset(0))?;
+        entry.set_metadata("a note");
+        asked.add_partition(topic, 0);
+        block_in_place(|| {
+            let consumer: BaseConsumer = self.config().set("group.id", format!("{topic}.outsider")).create()?;
+            consumer.commit(&written, CommitMode::Sync)?;
+            let found = consumer.committed_offsets(asked, PATIENCE)?;
+            Ok(found.find_partition(topic, 0).context("no offset")?.metadata() == "a note")
         })
     }
 
