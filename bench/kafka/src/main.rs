@@ -3,7 +3,8 @@
 //! Messages are JSON without a key, with the six headers of a binary-mode CloudEvent. The producer is idempotent and
 //! lingers for 1 ms. A publish call queues its whole batch and then awaits every report. One member of a group polls on
 //! a thread of its own, and stores each offset after its message; librdkafka commits them every five seconds, and they
-//! are committed once more at the end. It has no retries, no dead letters and no order to keep.
+//! are committed once more at the end. It has no retries, no dead letters and no order to keep, and its consumer
+//! does not look at the headers.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -17,12 +18,13 @@ use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord, Producer};
-use rdkafka::{ClientConfig, Message};
+use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use tokio::sync::Mutex;
 use tokio::task::{JoinHandle, spawn_blocking};
 use uuid::Uuid;
 
 const TOPIC: &str = "bare.order";
+const WARM_UP: &str = "bare.warm-up";
 const PARTITIONS: i32 = 6;
 const POLL: Duration = Duration::from_millis(5);
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -40,10 +42,11 @@ impl Peer for BareRdkafka {
         config.set("bootstrap.servers", args.url.trim_start_matches("kafka://"));
 
         let admin: AdminClient<DefaultClientContext> = config.create()?;
-        admin.delete_topics(&[TOPIC], &AdminOptions::new()).await?;
-        let new = NewTopic::new(TOPIC, PARTITIONS, TopicReplication::Fixed(-1));
-        let created = admin.create_topics([&new], &AdminOptions::new()).await?.pop().context("no answer")?;
-        created.map_err(|(_, code)| anyhow!("the topic was not created: {code}"))?;
+        admin.delete_topics(&[TOPIC, WARM_UP], &AdminOptions::new()).await?;
+        let new = [TOPIC, WARM_UP].map(|name| NewTopic::new(name, PARTITIONS, TopicReplication::Fixed(-1)));
+        for created in admin.create_topics(&new, &AdminOptions::new()).await? {
+            created.map_err(|(name, code)| anyhow!("topic {name} was not created: {code}"))?;
+        }
 
         let producer: FutureProducer =
             config.clone().set("enable.idempotence", "true").set("linger.ms", "1").create()?;
@@ -54,9 +57,16 @@ impl Peer for BareRdkafka {
             .set("fetch.queue.backoff.ms", "10")
             .set("fetch.wait.max.ms", "100")
             .create()?;
-        // Both connect off the clock.
+        // Both connect off the clock. The producer's id would otherwise take up to 500 ms to come, and a group without
+        // offsets waits 100 ms before it looks for the beginning.
         producer.client().fetch_metadata(Some(TOPIC), PATIENCE)?;
+        let warming = FutureRecord::<(), _>::to(WARM_UP).payload("");
+        producer.send(warming, PATIENCE).await.map_err(|(error, _)| error)?;
         consumer.fetch_metadata(Some(TOPIC), PATIENCE)?;
+        let mut beginning = TopicPartitionList::new();
+        beginning.add_partition_range(TOPIC, 0, PARTITIONS - 1);
+        beginning.set_all_offsets(Offset::Offset(0))?;
+        consumer.commit(&beginning, CommitMode::Sync)?;
         Ok(Self { producer, consumer, polling: Mutex::default(), stop: AtomicBool::new(false) })
     }
 
