@@ -15,7 +15,7 @@ export PATH=$nisshi/bin:$PATH
 
 # One selection of packages and features, so that librdkafka is built once and little else again.
 run() { cargo test --workspace --features orders/kafka,messaging-cli/kafka,soak/kafka "$@"; }
-run --lib -- consumer::checkpoint:: consumer::cursor:: endpoint:: names::tests:: spread::
+run --lib -- consumer::checkpoint:: consumer::cursor:: consumer::ledger:: endpoint:: names::tests:: spread::
 run --test kafka
 run --test orders -- kafka
 run --test operating -- kafka::
