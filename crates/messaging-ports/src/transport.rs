@@ -98,12 +98,13 @@ pub enum Capability {
 pub struct Capabilities {
     declared: u32,
     largest_message: usize,
+    overlap_from: usize,
 }
 
 impl Capabilities {
     /// No capabilities, and the general limit on size.
     pub const fn new() -> Self {
-        Self { declared: 0, largest_message: limits::MAX_MESSAGE_BYTES }
+        Self { declared: 0, largest_message: limits::MAX_MESSAGE_BYTES, overlap_from: 100 }
     }
 
     /// Declares a capability.
@@ -124,6 +125,14 @@ impl Capabilities {
         Self { largest_message: bytes.min(limits::MAX_MESSAGE_BYTES), ..self }
     }
 
+    /// Sets how many waiting messages make a batch that the bus sends beside one in flight, and not after it.
+    ///
+    /// The default is 100. Lower it if a send has little fixed cost, as on a pipelined connection.
+    #[must_use]
+    pub const fn with_overlap_from(self, messages: usize) -> Self {
+        Self { overlap_from: messages, ..self }
+    }
+
     /// Whether a capability is declared.
     pub const fn has(self, capability: Capability) -> bool {
         self.declared & 1 << capability as u32 != 0
@@ -132,6 +141,11 @@ impl Capabilities {
     /// The largest [`Envelope::size`](messaging_core::Envelope::size) that is accepted.
     pub const fn largest_message(self) -> usize {
         self.largest_message
+    }
+
+    /// What [`with_overlap_from`](Self::with_overlap_from) sets.
+    pub const fn overlap_from(self) -> usize {
+        self.overlap_from
     }
 }
 

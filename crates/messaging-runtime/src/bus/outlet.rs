@@ -21,7 +21,7 @@ use crate::telemetry::SendMeters;
 /// The size of a write, unless one message is larger.
 pub(super) const WRITE: Size = Size { messages: 2000, bytes: 4 << 20 };
 /// A batch this large gains nothing by waiting for the write before it.
-const WORTH_OVERLAPPING: Size = Size { messages: 100, bytes: 256 << 10 };
+const OVERLAP_ABOVE_BYTES: usize = 256 << 10;
 const MOST_WRITES: usize = 4;
 /// Reply addresses come and go, so idle outlets are forgotten once there are this many.
 const MOST_IDLE_OUTLETS: usize = 1024;
@@ -78,6 +78,7 @@ impl Outlets {
             Arc::new(Outlet {
                 meters: SendMeters::new(self.transport.scheme(), to),
                 to: to.clone(),
+                overlap_from: self.transport.capabilities().overlap_from(),
                 transport: self.transport.clone(),
                 writers: self.writers.clone(),
                 writes: AtomicUsize::new(0),
@@ -96,6 +97,7 @@ impl Outlets {
 pub(super) struct Outlet {
     pub(super) meters: SendMeters,
     pub(super) to: Destination,
+    overlap_from: usize,
     transport: Arc<dyn Transport>,
     writers: TaskTracker,
     /// Changed only with `waiting` locked. While it is 0, nothing waits.
@@ -184,7 +186,8 @@ impl Local<Outlet> {
                 *sum = sum.plus(call.size);
                 Some(*sum)
             });
-            if waiting.abandoned || writes >= MOST_WRITES || !sizes.any(|sum| sum.exceeds(WORTH_OVERLAPPING)) {
+            let worth_it = |sum: Size| sum.messages >= self.overlap_from || sum.bytes > OVERLAP_ABOVE_BYTES;
+            if waiting.abandoned || writes >= MOST_WRITES || !sizes.any(worth_it) {
                 return None;
             }
         }

@@ -50,6 +50,17 @@ async fn calls_that_arrive_during_a_write_share_the_next() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_transport_may_ask_for_smaller_writes_side_by_side() {
+    let faulty = Faulty::default();
+    faulty.switches().capabilities = Some(Capabilities::new().with_overlap_from(8));
+    faulty.switches().send_times = vec![secs(1); 20];
+    let bus = bus(faulty.clone()).await;
+    let results = join_all((0..20).map(|number| bus.publish(&Job(number)).into_future())).await;
+    assert!(results.iter().all(Result::is_ok));
+    assert_eq!(faulty.switches().sends, [1, 8, 8, 3]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_caller_that_gives_up_keeps_its_place_or_is_not_sent() {
     let (faulty, bus) = faulty_bus().await;
     faulty.switches().send_times = vec![secs(10)];
