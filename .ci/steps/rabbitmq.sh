@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Repeats the RabbitMQ transport's tests on 4.x, from conda-forge. The main test run covers Debian's release.
+# Repeats the RabbitMQ transport's tests and the orders example's kills on 4.x, from conda-forge.
+# The main test run covers Debian's release.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 # shellcheck source=.ci/environment
@@ -11,3 +12,4 @@ if [ ! -d "$TEST_RABBITMQ4_HOME/lib/rabbitmq" ]; then
 fi
 # The selection of the main test run, so that nothing is built again.
 cargo test --locked --test rabbitmq -- four::
+cargo test --locked --test orders -- rabbitmq_four
