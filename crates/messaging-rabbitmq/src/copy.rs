@@ -44,7 +44,15 @@ pub(crate) struct Epitaph {
 
 impl Raw {
     pub(crate) fn history(&self) -> History {
+        if !self.headers().any(|(name, _)| name.starts_with("messaging-")) {
+            return History::default();
+        }
         History { failures: self.count(FAILURES), crashes: self.count(CRASHES), solo_crashes: self.count(SOLO_CRASHES) }
+    }
+
+    /// About what it takes in memory.
+    pub(crate) fn size(&self) -> usize {
+        self.body.len() + self.headers().map(|(name, value)| name.len() + size(value)).sum::<usize>()
     }
 
     /// The same for each delivery of this message, and another for each copy.

@@ -1,71 +1,48 @@
 use std::mem;
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
-use futures::Stream;
 use futures::future::try_join_all;
-use lapin::message::Delivery;
+use lapin::Channel;
 use lapin::options::{BasicAckOptions, BasicConsumeOptions, QueueDeclareOptions};
 use lapin::protocol::constants::REPLY_SUCCESS;
 use lapin::types::{FieldTable, ShortString};
-use lapin::{Channel, Consumer};
 use tokio::runtime::Handle;
-use tokio::sync::Notify;
-use tokio::sync::futures::Notified;
+use tokio::time::sleep;
 
 use crate::call::{ACCESS_REFUSED, CallError, Called, LOCKED, NOT_FOUND, within};
+use crate::inlet::{Arrival, Dock, Inlet};
 use crate::layout::{Blueprint, short};
 use crate::session::Session;
 use crate::topology::Depth;
 use crate::unacked::{Acks, Unacked};
 
 const FILLS_WITHIN: Duration = Duration::from_millis(250);
-
-/// Rung when a feed has something new, whichever task looked last.
-#[derive(Debug, Default)]
-pub(crate) struct Bell(Notify);
-
-impl Bell {
-    pub(crate) fn ring(&self) {
-        self.0.notify_waiters();
-    }
-
-    /// Hears every ring from this call on, even before it is polled.
-    pub(crate) fn rung(&self) -> Notified<'_> {
-        self.0.notified()
-    }
-}
-
-impl Wake for Bell {
-    fn wake(self: Arc<Self>) {
-        self.ring();
-    }
-}
+const FIRST_LOCK_PAUSE: Duration = Duration::from_millis(5);
+const LONGEST_LOCK_PAUSE: Duration = Duration::from_millis(250);
 
 /// A channel that consumes one queue. When it ends, the broker takes back in order whatever is unacknowledged.
 pub(crate) struct Feed {
     channel: Channel,
     queue: String,
     timeout: Duration,
-    waker: Waker,
-    consumer: Option<Consumer>,
+    dock: Arc<Dock>,
+    consumer: Option<(ShortString, Inlet)>,
     subscribed: u32,
     window: usize,
     unacked: Unacked,
     /// Tags up to this went to cancelled consumers, and take no room in the window.
     cancelled_through: u64,
-    arrived: Vec<Delivery>,
+    arrived: Vec<Arrival>,
 }
 
 impl Feed {
-    pub(crate) async fn open(session: &Session, queue: String, bell: &Arc<Bell>) -> Called<Self> {
+    pub(crate) async fn open(session: &Session, queue: String, dock: &Arc<Dock>) -> Called<Self> {
         Ok(Self {
             channel: session.consuming.channel().await?,
             queue,
             timeout: session.options().timeout,
-            waker: bell.clone().into(),
+            dock: dock.clone(),
             consumer: None,
             subscribed: 0,
             window: 0,
@@ -80,9 +57,9 @@ impl Feed {
         session: &Session,
         queue: &Blueprint,
         prefetch: u16,
-        bell: &Arc<Bell>,
+        dock: &Arc<Dock>,
     ) -> Called<Option<Self>> {
-        let mut feed = Self::open(session, queue.name.clone(), bell).await?;
+        let mut feed = Self::open(session, queue.name.clone(), dock).await?;
         let options = QueueDeclareOptions { exclusive: true, auto_delete: true, ..QueueDeclareOptions::default() };
         let declared = feed.channel.queue_declare(short(&queue.name), options, queue.arguments.clone());
         match within(feed.timeout, declared).await {
@@ -101,16 +78,34 @@ impl Feed {
     }
 
     /// Subscribes to a queue that goes away with its last consumer.
-    pub(crate) async fn joining(session: &Session, queue: Blueprint, bell: &Arc<Bell>) -> Called<Self> {
-        let mut feed = Self::open(session, queue.name, bell).await?;
+    pub(crate) async fn joining(session: &Session, queue: Blueprint, dock: &Arc<Dock>) -> Called<Self> {
+        let mut feed = Self::open(session, queue.name, dock).await?;
         let options = QueueDeclareOptions { auto_delete: true, ..QueueDeclareOptions::durable() };
         within(feed.timeout, feed.channel.queue_declare(short(&feed.queue), options, queue.arguments)).await?;
         feed.subscribe(1).await.map(|()| feed)
     }
 
     /// Tries for the sole right to read `queue`. The lock is a private queue, so it goes away if its owner dies.
-    pub(crate) async fn lock(session: &Session, queue: &str, bell: &Arc<Bell>) -> Called<Option<Self>> {
-        Self::private(session, &Blueprint::private(format!("{queue}:lock")), 1, bell).await
+    pub(crate) async fn lock(session: &Session, queue: &str, dock: &Arc<Dock>) -> Called<Option<Self>> {
+        Self::private(session, &Blueprint::private(format!("{queue}:lock")), 1, dock).await
+    }
+
+    /// Waits for the [`lock`](Self::lock).
+    pub(crate) async fn await_lock(session: &Session, queue: &str, dock: &Arc<Dock>) -> Called<Self> {
+        let deadline = Instant::now() + session.options().timeout;
+        let mut pause = FIRST_LOCK_PAUSE;
+        while Instant::now() < deadline {
+            if let Some(held) = Self::lock(session, queue, dock).await? {
+                return Ok(held);
+            }
+            sleep(pause.mul_f32(1.0 + fastrand::f32())).await;
+            pause = (pause * 2).min(LONGEST_LOCK_PAUSE);
+        }
+        Err(CallError::new("another client still has its turn"))
+    }
+
+    pub(crate) async fn delete_queue(&self, queue: &str) -> Called<()> {
+        within(self.timeout, self.channel.queue_delete(short(queue), Default::default())).await.map(drop)
     }
 
     pub(crate) fn queue(&self) -> &str {
@@ -142,40 +137,40 @@ impl Feed {
         Ok(())
     }
 
-    async fn consume(&mut self, prefetch: u16, exclusive: bool) -> Called<Consumer> {
+    async fn consume(&mut self, prefetch: u16, exclusive: bool) -> Called<(ShortString, Inlet)> {
         // The broker takes messages back from a channel's consumers in the order of their tags.
         self.subscribed = self.subscribed.wrapping_add(1);
         let tag = ShortString::truncated(format!("{:010}", self.subscribed));
         let options = BasicConsumeOptions { exclusive, ..BasicConsumeOptions::default() };
-        within(self.timeout, async {
+        let consumer = within(self.timeout, async {
             self.channel.basic_qos(prefetch, Default::default()).await?;
-            self.channel.basic_consume(short(&self.queue), tag, options, FieldTable::default()).await
-        })
-        .await
+            self.channel.basic_consume(short(&self.queue), tag.clone(), options, FieldTable::default()).await
+        });
+        let inlet = Inlet::new(consumer.await?, self.dock.clone());
+        Ok((tag, inlet))
     }
 
     /// Stops the flow and keeps what has come. Never for an ordered queue: its next consumer would overtake.
     pub(crate) async fn cancel(&mut self) -> Called<()> {
         self.gather()?;
-        if let Some(tag) = self.consumer.as_ref().map(Consumer::tag) {
-            within(self.timeout, self.channel.basic_cancel(tag, Default::default())).await?;
-            if let Some(mut consumer) = self.consumer.take() {
-                drain(&mut consumer, &self.waker, &mut self.unacked, &mut self.arrived)?;
-            }
+        if let Some((tag, inlet)) = &self.consumer {
+            within(self.timeout, self.channel.basic_cancel(tag.clone(), Default::default())).await?;
+            drain(inlet, &mut self.unacked, &mut self.arrived)?;
+            self.consumer = None;
         }
         (self.window, self.cancelled_through) = (0, self.unacked.highest());
         Ok(())
     }
 
     /// What has come since the last call, in order.
-    pub(crate) fn pull(&mut self) -> Called<Vec<Delivery>> {
+    pub(crate) fn pull(&mut self) -> Called<Vec<Arrival>> {
         self.gather()?;
         Ok(mem::take(&mut self.arrived))
     }
 
     fn gather(&mut self) -> Called<()> {
-        let cancelled = match &mut self.consumer {
-            Some(consumer) => drain(consumer, &self.waker, &mut self.unacked, &mut self.arrived)?,
+        let cancelled = match &self.consumer {
+            Some((_, inlet)) => drain(inlet, &mut self.unacked, &mut self.arrived)?,
             None => false,
         };
         if !self.channel.status().connected() {
@@ -217,9 +212,9 @@ impl Feed {
         }
         if self.delivered() > 0 {
             // The queue answers these in turn, and gives a second consumer nothing while the first is active.
-            let mut idle = self.consume(1, false).await?;
-            within(self.timeout, self.channel.basic_cancel(idle.tag(), Default::default())).await?;
-            drain(&mut idle, &self.waker, &mut self.unacked, &mut self.arrived)?;
+            let (tag, idle) = self.consume(1, false).await?;
+            within(self.timeout, self.channel.basic_cancel(tag, Default::default())).await?;
+            drain(&idle, &mut self.unacked, &mut self.arrived)?;
         }
         Ok(())
     }
@@ -231,18 +226,13 @@ impl Feed {
 }
 
 /// Says whether the consumer has ended.
-fn drain(consumer: &mut Consumer, waker: &Waker, unacked: &mut Unacked, into: &mut Vec<Delivery>) -> Called<bool> {
-    loop {
-        match Pin::new(&mut *consumer).poll_next(&mut Context::from_waker(waker)) {
-            Poll::Ready(Some(delivery)) => {
-                let delivery = delivery?;
-                unacked.saw(delivery.delivery_tag);
-                into.push(delivery);
-            }
-            Poll::Ready(None) => return Ok(true),
-            Poll::Pending => return Ok(false),
-        }
+fn drain(inlet: &Inlet, unacked: &mut Unacked, into: &mut Vec<Arrival>) -> Called<bool> {
+    let (mut arrivals, ended) = inlet.take()?;
+    if let Some(newest) = arrivals.last() {
+        unacked.saw(newest.tag);
     }
+    into.append(&mut arrivals);
+    Ok(ended)
 }
 
 impl Drop for Feed {

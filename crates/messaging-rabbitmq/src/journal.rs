@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use crate::layout::Blueprint;
 use crate::session::Session;
 use crate::shelf::Shelf;
-use crate::wire::{PERSISTENT, Raw, earlier_deliveries};
+use crate::wire::{PERSISTENT, Raw};
 
 const MERGE_ABOVE_MESSAGES: usize = 64;
 /// Each reading adds to the queue's log, which cannot be cut while an old message stays.
@@ -34,12 +34,13 @@ impl Session {
         let (mut records, mut tags, mut readings) = (Vec::new(), Vec::new(), 0);
         while let Some(messages) = shelf.next().await? {
             for message in messages {
-                let read: Result<Vec<T>, _> = serde_json::Deserializer::from_slice(&message.data).into_iter().collect();
+                let read: Result<Vec<T>, _> =
+                    serde_json::Deserializer::from_slice(&message.raw.body).into_iter().collect();
                 // What a later release wrote is left as it is.
                 if let Ok(mut read) = read {
                     records.append(&mut read);
-                    tags.push(message.delivery_tag);
-                    readings = readings.max(earlier_deliveries(&message));
+                    tags.push(message.tag);
+                    readings = readings.max(message.readings);
                 }
             }
         }

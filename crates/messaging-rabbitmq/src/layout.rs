@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use lapin::types::{AMQPValue, FieldTable, ShortString};
-use messaging_core::{InstanceId, Subscriber, Topic};
+use messaging_core::{InstanceId, Subscriber, Topic, Uuid};
 use messaging_ports::Attach;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
@@ -17,6 +17,7 @@ const LONGEST_NAME: usize = 255;
 const NO_DELIVERY_LIMIT: i64 = i32::MAX as i64;
 const PRIVATE_QUEUE_MESSAGES: i64 = 100_000;
 const PRIVATE_QUEUE_BYTES: i64 = 256 << 20;
+const SCRATCH_EXPIRES_MS: i64 = 60_000;
 const SHORTEST_RETRY_STEP: u64 = 256;
 
 /// A name as AMQP carries it. One that is too long ends in a hash of the whole.
@@ -108,6 +109,22 @@ impl Layout {
 
     pub(crate) fn catalog(&self) -> Blueprint {
         Blueprint::quorum(self.common("catalog"))
+    }
+
+    /// What the lock for creating queues is named after.
+    pub(crate) fn creation(&self) -> String {
+        self.common("new")
+    }
+
+    /// Exists while the queue, or the group of queues, is being created.
+    pub(crate) fn new_marker(&self, name: &str) -> String {
+        self.common(&format!("new:{name}"))
+    }
+
+    /// A queue that is deleted at once, by the broker if its creator dies.
+    pub(crate) fn scratch(&self, id: Uuid) -> Blueprint {
+        Blueprint::quorum(self.common(&format!("scratch:{id}")))
+            .with("x-expires", AMQPValue::LongLongInt(SCRATCH_EXPIRES_MS))
     }
 
     pub(crate) fn replies(&self, instance: &InstanceId) -> String {

@@ -11,12 +11,17 @@ use messaging_ports::Fault;
 
 use crate::call::{ACCESS_REFUSED, CallError, Called, NOT_FOUND, within};
 use crate::layout::{Blueprint, short};
+use crate::link::Link;
 use crate::session::Session;
 use crate::topology::missing;
 use crate::wire::Raw;
 
 /// How long a publish that meets an alarm waits for it to clear.
 const ALARM_PATIENCE: Duration = Duration::from_secs(2);
+
+/// The broker reads only a few hundred unconfirmed messages from a connection at a time, so batches this large would
+/// wait for each other on one.
+const BULK: usize = 100;
 
 /// A message and its routing key.
 pub(crate) type Parcel = (ShortString, Raw);
@@ -40,28 +45,36 @@ impl Answer {
 impl Session {
     /// Publishes all at once, and waits for every confirm.
     pub(crate) async fn publish(&self, exchange: &str, parcels: Vec<Parcel>) -> Result<Vec<Answer>, Fault> {
-        if self.publishing.is_blocked() {
-            self.publishing.health()?;
-        }
-        let channel = tokio::select! {
-            channel = self.publishing.borrow() => channel,
+        self.no_alarm()?;
+        let turn = (parcels.len() >= BULK).then(|| self.bulk_turn.try_lock());
+        let (link, channel) = tokio::select! {
+            biased;
+            borrowed = self.borrow_to_publish(matches!(turn, Some(Err(_)))) => borrowed,
             error = self.lasting_alarm() => Err(error),
-        };
-        let channel = channel.map_err(|error| error.fault(format_args!("publish to `{exchange}`")))?;
+        }
+        .map_err(|error| error.fault(format_args!("publish to `{exchange}`")))?;
         let answers = tokio::select! {
             biased;
             answers = within(self.options().timeout, confirmed(&channel, short(exchange), parcels)) => answers,
             error = self.lasting_alarm() => Err(error),
         };
         let answers = answers.map_err(|error| self.learn_from(exchange, &error))?;
-        self.publishing.give_back(channel);
+        link.give_back(channel);
         Ok(answers)
+    }
+
+    /// A broker that allows no further connection is only slower.
+    async fn borrow_to_publish(&self, crowded: bool) -> Called<(&Link, Channel)> {
+        if crowded && let Ok(channel) = self.overflow.borrow().await {
+            return Ok((&self.overflow, channel));
+        }
+        Ok((&self.publishing, self.publishing.borrow().await?))
     }
 
     async fn lasting_alarm(&self) -> CallError {
         loop {
             tokio::time::sleep(ALARM_PATIENCE).await;
-            if self.publishing.is_blocked() {
+            if self.no_alarm().is_err() {
                 return CallError::new("the broker has a memory or disk alarm");
             }
         }

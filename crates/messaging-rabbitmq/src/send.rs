@@ -10,11 +10,17 @@ use crate::layout::{in_lane, lane_of, short, topic_key};
 use crate::publish::Answer;
 use crate::session::Session;
 
-/// An exchange, and the routing key for each lane.
+/// An exchange, and how routing keys are made for it.
 struct Route {
     exchange: String,
-    unkeyed: ShortString,
-    lanes: Vec<ShortString>,
+    keys: Keys,
+}
+
+enum Keys {
+    Topic,
+    /// By the subscriber's name.
+    Lanes(String),
+    Queue(String),
 }
 
 /// A message and its place in the batch.
@@ -58,19 +64,14 @@ impl Session {
     }
 
     async fn route(&self, to: &Destination) -> Result<Route, Fault> {
-        let route = |exchange, key: &(dyn Fn(Option<u8>) -> String + Sync)| Route {
-            exchange,
-            unkeyed: short(&key(None)),
-            lanes: (0..self.layout.lanes).map(|lane| short(&key(Some(lane)))).collect(),
-        };
         match to {
-            Destination::Topic(topic) => Ok(route(self.ready_topic(topic).await?, &topic_key)),
+            Destination::Topic(topic) => Ok(Route { exchange: self.ready_topic(topic).await?, keys: Keys::Topic }),
             Destination::Queue(topic, subscriber) => {
-                let name = self.layout.subscriber(topic, subscriber);
-                Ok(route(self.ready_send_exchange().await?, &|lane| in_lane(&name, lane)))
+                let keys = Keys::Lanes(self.layout.subscriber(topic, subscriber));
+                Ok(Route { exchange: self.ready_send_exchange().await?, keys })
             }
             Destination::Reply(instance) => {
-                Ok(Route { exchange: String::new(), unkeyed: short(&self.layout.replies(instance)), lanes: Vec::new() })
+                Ok(Route { exchange: String::new(), keys: Keys::Queue(self.layout.replies(instance)) })
             }
             Destination::Dead(..) => {
                 Err(Fault::permanent(ErrorKind::Unsupported, format!("nothing can be sent to {to}")))
@@ -111,7 +112,11 @@ impl Session {
 
     fn routing_key(&self, route: &Route, envelope: &Envelope) -> ShortString {
         let lane = envelope.key().and_then(|key| lane_of(key, self.layout.lanes));
-        lane.and_then(|lane| route.lanes.get(usize::from(lane))).unwrap_or(&route.unkeyed).clone()
+        match &route.keys {
+            Keys::Topic => short(&topic_key(lane)),
+            Keys::Lanes(subscriber) => short(&in_lane(subscriber, lane)),
+            Keys::Queue(name) => short(name),
+        }
     }
 }
 

@@ -23,9 +23,15 @@ pub(crate) struct Session {
     pub(crate) layout: Layout,
     pub(crate) bindings: Bindings,
     pub(crate) publishing: Link,
+    /// For a large batch while another has `publishing`. It connects when it is first needed.
+    pub(crate) overflow: Link,
+    /// Held by the large batch that has `publishing`.
+    pub(crate) bulk_turn: tokio::sync::Mutex<()>,
     pub(crate) consuming: Link,
     /// Exchanges and queues that are believed to exist.
     pub(crate) declared: Mutex<HashSet<String>>,
+    /// Keeps this process from contending with itself for the lock on creating queues.
+    pub(crate) creating: tokio::sync::Mutex<()>,
     /// Catalog entries that an alarm or an outage kept from being written.
     pub(crate) unlisted: Mutex<Vec<Entry>>,
     /// The configured limit, or the broker's own once a refusal has shown it to be lower.
@@ -45,8 +51,11 @@ impl Session {
             layout: Layout::new(&endpoint.options),
             bindings: Bindings::new(&endpoint.options),
             publishing,
+            overflow: link(Purpose::Publishing, "publishing more"),
+            bulk_turn: tokio::sync::Mutex::default(),
             consuming,
             declared: Mutex::default(),
+            creating: tokio::sync::Mutex::default(),
             unlisted: Mutex::default(),
             largest_body: AtomicUsize::new(endpoint.options.max_message_bytes),
             largest_frame: connection.configuration().frame_max().try_into().unwrap_or(usize::MAX),
@@ -57,11 +66,15 @@ impl Session {
     }
 
     pub(crate) async fn stop(&self) {
-        tokio::join!(self.publishing.close(), self.consuming.close());
+        tokio::join!(self.publishing.close(), self.overflow.close(), self.consuming.close());
     }
 
     pub(crate) fn running(&self) -> Result<(), Fault> {
         if self.consuming.is_closed() { Err(Fault::stopped(SCHEME)) } else { Ok(()) }
+    }
+
+    pub(crate) fn no_alarm(&self) -> Result<(), Fault> {
+        [&self.publishing, &self.overflow].into_iter().filter(|link| link.is_blocked()).try_for_each(Link::health)
     }
 
     pub(crate) fn options(&self) -> &RabbitMqOptions {

@@ -1,14 +1,16 @@
+use std::collections::VecDeque;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lapin::message::Delivery;
 use messaging_ports::Fault;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::call::{CallError, Called, within};
-use crate::feed::{Bell, Feed};
+use crate::feed::Feed;
+use crate::inlet::{Arrival, Dock};
 use crate::session::Session;
+use crate::wire::Raw;
 
 const FIRST_STEP: usize = 16;
 const LARGEST_STEP: usize = 4096;
@@ -25,11 +27,21 @@ pub(crate) struct Shelf<'a> {
     session: &'a Session,
     feed: Feed,
     lock: Feed,
-    bell: Arc<Bell>,
+    dock: Arc<Dock>,
     step: usize,
     largest: usize,
     /// How many of the messages that it held at first are unread.
     left: Option<usize>,
+    /// Delivered, and not yet shown.
+    pending: VecDeque<Arrival>,
+}
+
+/// A message on a shelf.
+pub(crate) struct Item {
+    pub(crate) tag: u64,
+    /// How often it has been delivered before.
+    pub(crate) readings: u32,
+    pub(crate) raw: Raw,
 }
 
 impl<'a> Shelf<'a> {
@@ -38,26 +50,42 @@ impl<'a> Shelf<'a> {
         if session.depth(queue).await?.is_none() {
             return Ok(None);
         }
-        let bell = Arc::default();
+        let dock = Arc::default();
         let opening = async {
-            let lock = lock(session, queue, &bell).await?;
-            Called::Ok((lock, Feed::open(session, queue.to_owned(), &bell).await?))
+            let lock = Feed::await_lock(session, queue, &dock).await?;
+            Called::Ok((lock, Feed::open(session, queue.to_owned(), &dock).await?))
         };
         let (lock, feed) = opening.await.map_err(|error| error.fault(format_args!("read queue `{queue}`")))?;
         await_departure(session, queue).await;
-        Ok(Some(Self { session, feed, lock, bell, step: FIRST_STEP, largest: 1, left: None }))
+        Ok(Some(Self { session, feed, lock, dock, step: FIRST_STEP, largest: 1, left: None, pending: VecDeque::new() }))
     }
 
     /// The next few messages. Those that came after the first call are left out.
-    pub(crate) async fn next(&mut self) -> Result<Option<Vec<Delivery>>, Fault> {
-        if self.left == Some(0) {
+    pub(crate) async fn next(&mut self) -> Result<Option<Vec<Item>>, Fault> {
+        if self.left == Some(0) && self.pending.is_empty() {
             return Ok(None);
         }
-        let step = within(self.session.options().timeout, self.read_step()).await;
-        step.map(Some).map_err(|error| self.fault(&error))
+        let items = within(self.session.options().timeout, self.next_items()).await;
+        items.map(Some).map_err(|error| self.fault(&error))
     }
 
-    async fn read_step(&mut self) -> Called<Vec<Delivery>> {
+    async fn next_items(&mut self) -> Called<Vec<Item>> {
+        if self.pending.is_empty() {
+            self.pending = self.read_step().await?.into();
+        }
+        let (mut items, mut bytes) = (Vec::new(), 0);
+        while let Some(Arrival { tag, earlier_deliveries, content, .. }) =
+            self.pending.pop_front_if(|_| bytes < STEP_BYTES)
+        {
+            bytes += content.size();
+            let raw = content.read().await?;
+            drop(content);
+            items.push(Item { tag, readings: earlier_deliveries, raw: Arc::unwrap_or_clone(raw) });
+        }
+        Ok(items)
+    }
+
+    async fn read_step(&mut self) -> Called<Vec<Arrival>> {
         let step = self.left.map_or(self.step, |left| left.min(self.step));
         self.feed.subscribe(step.try_into().unwrap_or(u16::MAX)).await?;
         // A count that misses this very consumer did not come from the queue.
@@ -68,7 +96,7 @@ impl<'a> Shelf<'a> {
         }
         let mut messages = Vec::new();
         loop {
-            let rung = pin!(self.bell.rung());
+            let rung = pin!(self.dock.rung());
             messages.append(&mut self.feed.pull()?);
             // While any are ready, the consumer's window has been filled.
             if depth.ready == 0 || messages.len() >= step {
@@ -82,7 +110,7 @@ impl<'a> Shelf<'a> {
         messages.append(&mut self.feed.pull()?);
         let ready = usize::try_from(depth.ready).unwrap_or(usize::MAX);
         self.left = Some(self.left.map_or(ready, |left| left.saturating_sub(messages.len()).min(ready)));
-        self.largest = messages.iter().map(|message| message.data.len()).fold(self.largest, usize::max);
+        self.largest = messages.iter().map(|message| message.content.size()).fold(self.largest, usize::max);
         self.step = (self.step * 4).min(STEP_BYTES / self.largest).clamp(1, LARGEST_STEP);
         Ok(messages)
     }
@@ -105,19 +133,6 @@ impl<'a> Shelf<'a> {
     fn fault(&self, error: &CallError) -> Fault {
         error.fault(format_args!("read queue `{}`", self.feed.queue()))
     }
-}
-
-async fn lock(session: &Session, queue: &str, bell: &Arc<Bell>) -> Called<Feed> {
-    let deadline = Instant::now() + session.options().timeout;
-    let mut pause = POLL;
-    while Instant::now() < deadline {
-        if let Some(held) = Feed::lock(session, queue, bell).await? {
-            return Ok(held);
-        }
-        sleep(pause.mul_f32(1.0 + fastrand::f32())).await;
-        pause = (pause * 2).min(DEPARTURE / 4);
-    }
-    Err(CallError::new("another client is still reading it"))
 }
 
 /// The broker puts a channel's messages back a moment after it has closed.

@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 use lapin::options::{ExchangeDeclareOptions, QueueDeclareOptions};
 use lapin::types::FieldTable;
 use lapin::{Channel, ExchangeKind};
-use messaging_core::{ErrorKind, Subscriber, Topic};
+use messaging_core::{ErrorKind, Topic};
 use messaging_ports::Fault;
 
-use crate::call::{ACCESS_REFUSED, Called, NOT_FOUND, PRECONDITION_FAILED, unless};
+use crate::call::{Called, NOT_FOUND, unless};
 use crate::catalog::Entry;
-use crate::layout::{Blueprint, Home, in_lane, short, text, topic_key};
+use crate::layout::{Home, in_lane, short, text, topic_key};
 use crate::session::Session;
 
 /// A quorum queue that takes this long to count is reported by the broker as empty.
@@ -39,14 +39,6 @@ impl Depth {
     }
 }
 
-/// Whose a marker is.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(crate) enum Claim {
-    Ours,
-    Theirs,
-    Unknown,
-}
-
 impl Session {
     /// `None` if there is no such queue.
     pub(crate) async fn depth(&self, queue: &str) -> Result<Option<Depth>, Fault> {
@@ -54,7 +46,7 @@ impl Session {
         unless(NOT_FOUND, depth).map_err(|error| error.fault(format_args!("look at queue `{queue}`")))
     }
 
-    async fn queue_exists(&self, queue: &str) -> Result<bool, Fault> {
+    pub(crate) async fn queue_exists(&self, queue: &str) -> Result<bool, Fault> {
         let passive = QueueDeclareOptions { passive: true, ..QueueDeclareOptions::default() };
         let found = self
             .control(|channel| async move { channel.queue_declare(short(queue), passive, FieldTable::default()).await })
@@ -68,7 +60,7 @@ impl Session {
         Ok(found.map_err(|error| error.fault(format_args!("look for exchange `{name}`")))?.is_some())
     }
 
-    async fn exchange(
+    pub(crate) async fn exchange(
         &self,
         name: &str,
         kind: ExchangeKind,
@@ -84,36 +76,14 @@ impl Session {
             .await
     }
 
-    async fn declare_exchange(&self, name: &str, kind: ExchangeKind, alternate: Option<&str>) -> Result<(), Fault> {
+    pub(crate) async fn declare_exchange(
+        &self,
+        name: &str,
+        kind: ExchangeKind,
+        alternate: Option<&str>,
+    ) -> Result<(), Fault> {
         let declared = self.exchange(name, kind, ExchangeDeclareOptions::default(), alternate).await;
         declared.map_err(|error| error.fault(format_args!("declare exchange `{name}`")))
-    }
-
-    /// Makes sure of a lasting queue. `false` means that it is missing and may not be created.
-    pub(crate) async fn provide(&self, queue: &Blueprint) -> Result<bool, Fault> {
-        let Blueprint { name, arguments, lenient } = queue;
-        if !self.options().declare || *lenient {
-            let exists = self.queue_exists(name).await?;
-            if exists || !self.options().declare {
-                return Ok(exists);
-            }
-        }
-        let durable = QueueDeclareOptions::durable();
-        let declared =
-            self.control(|channel| async move { channel.queue_declare(short(name), durable, arguments.clone()).await });
-        declared.await.map(|_| true).map_err(|error| error.fault(format_args!("declare queue `{name}`")))
-    }
-
-    /// [`provide`](Self::provide), unless that has been done.
-    pub(crate) async fn provide_once(&self, queue: &Blueprint) -> Result<bool, Fault> {
-        if self.is_declared(&queue.name) {
-            return Ok(true);
-        }
-        let exists = self.provide(queue).await?;
-        if exists {
-            self.declared.lock().insert(queue.name.clone());
-        }
-        Ok(exists)
     }
 
     pub(crate) fn is_declared(&self, name: &str) -> bool {
@@ -137,35 +107,6 @@ impl Session {
         self.bind(queue, source, "").await
     }
 
-    /// A marker is an exchange that routes nothing. The broker refuses to declare it again with another alternate
-    /// exchange, which makes that argument a value that is set once, atomically, and can be compared.
-    pub(crate) async fn claim(&self, marker: &str, value: &str, create: bool) -> Result<Claim, Fault> {
-        if !(create && self.options().declare || self.exchange_exists(marker).await?) {
-            return Ok(Claim::Unknown);
-        }
-        let internal = ExchangeDeclareOptions { internal: true, ..ExchangeDeclareOptions::default() };
-        match self.exchange(marker, ExchangeKind::Direct, internal, Some(value)).await {
-            Ok(()) => Ok(Claim::Ours),
-            Err(error) if error.is(PRECONDITION_FAILED) => Ok(Claim::Theirs),
-            Err(error) if error.is(ACCESS_REFUSED) && !self.options().declare => Ok(Claim::Unknown),
-            Err(error) => Err(error.fault(format_args!("declare exchange `{marker}`"))),
-        }
-    }
-
-    /// Clients that disagree on the lanes would send one key two ways. One with a smaller prefetch would take only
-    /// some of the messages that came back, and could return them behind the others.
-    pub(crate) async fn agree_on_settings(&self, create: bool) -> Result<(), Fault> {
-        let marker = self.layout.settings_marker();
-        let settings = format!("lanes={}&lane_prefetch={}", self.options().lanes, self.options().lane_prefetch);
-        if self.claim(&marker, &settings, create).await? != Claim::Theirs {
-            return Ok(());
-        }
-        let text = format!(
-            "this RabbitMQ is not set up for {settings}; use the values in the arguments of exchange `{marker}`"
-        );
-        Err(Fault::permanent(ErrorKind::InvalidConfiguration, text))
-    }
-
     pub(crate) async fn ready_send_exchange(&self) -> Result<String, Fault> {
         let name = self.layout.send_exchange();
         if !self.is_declared(&name) {
@@ -185,9 +126,7 @@ impl Session {
         if !self.is_declared(&names.exchange) {
             if self.options().declare {
                 self.declare_topic(topic).await?;
-                if !self.exchange_exists(&names.first_marker()).await? {
-                    self.declare_held(topic).await?;
-                }
+                self.hold_unless_subscribed(topic).await?;
             } else if !self.exchange_exists(&names.exchange).await? {
                 return Err(missing("exchange", &names.exchange));
             }
@@ -211,6 +150,12 @@ impl Session {
         bound.await.map_err(|error| error.fault(format_args!("bind exchange `{route}`")))
     }
 
+    /// A publisher would not notice that nobody subscribes while a broadcast queue takes its messages.
+    pub(crate) async fn hold_unless_subscribed(&self, topic: &Topic) -> Result<(), Fault> {
+        let subscribed = self.exchange_exists(&self.layout.topic(topic).first_marker()).await?;
+        if subscribed { Ok(()) } else { self.declare_held(topic).await }
+    }
+
     /// Creates the queue that keeps a topic's messages while it has no subscriber.
     pub(crate) async fn declare_held(&self, topic: &Topic) -> Result<(), Fault> {
         let names = self.layout.topic(topic);
@@ -230,22 +175,28 @@ impl Session {
     /// Creates a subscriber's queues, and binds them to `source` or else to its topic.
     pub(crate) async fn declare_home(&self, home: &Home, source: Option<&str>) -> Result<(), Fault> {
         self.list(Entry::Home(home.clone())).await;
-        let queues = home.slots().map(|lane| home.queue(lane)).chain([home.dead()]);
-        futures::future::try_join_all(queues.map(|queue| async move {
-            if self.provide(&queue).await? { Ok(()) } else { Err(missing("queue", &queue.name)) }
-        }))
-        .await?;
+        let queues: Vec<_> = home.slots().map(|lane| home.queue(lane)).chain([home.dead()]).collect();
+        if let Some(queue) = self.provide_all(&format!("{}:all", home.name), &queues).await? {
+            return Err(missing("queue", &queue.name));
+        }
         if !self.options().declare {
             return Ok(());
         }
-        self.declare_exchange(&self.layout.send_exchange(), ExchangeKind::Direct, None).await?;
-        let mut bindings = self.send_bindings(home);
-        if let Some(source) = source {
-            self.bind_to_source(&home.queue_name(None), source).await?;
-        } else {
+        let sending = async {
+            self.declare_exchange(&self.layout.send_exchange(), ExchangeKind::Direct, None).await?;
+            self.bind_in_turn(self.send_bindings(home)).await
+        };
+        let subscribing = async {
+            if let Some(source) = source {
+                return self.bind_to_source(&home.queue_name(None), source).await;
+            }
             self.declare_topic(&home.topic).await?;
-            bindings.extend(self.topic_bindings(home));
-        }
+            self.bind_in_turn(self.topic_bindings(home)).await
+        };
+        tokio::try_join!(sending, subscribing).map(drop)
+    }
+
+    async fn bind_in_turn(&self, bindings: Vec<[String; 3]>) -> Result<(), Fault> {
         for [queue, exchange, key] in bindings {
             self.bind(&queue, &exchange, &key).await?;
         }
@@ -268,12 +219,16 @@ impl Session {
 
     pub(crate) async fn unbind_home(&self, home: &Home) -> Result<(), Fault> {
         for [queue, exchange, key] in [self.topic_bindings(home), self.send_bindings(home)].concat() {
-            let (name, exchange, key) = (short(&queue), short(&exchange), short(&key));
-            let unbound = self
-                .control(|channel| async move { channel.queue_unbind(name, exchange, key, Default::default()).await });
-            unless(NOT_FOUND, unbound.await).map_err(|error| error.fault(format_args!("unbind queue `{queue}`")))?;
+            self.unbind(&queue, &exchange, &key).await?;
         }
         Ok(())
+    }
+
+    pub(crate) async fn unbind(&self, queue: &str, exchange: &str, key: &str) -> Result<(), Fault> {
+        let unbound = self.control(|channel| async move {
+            channel.queue_unbind(short(queue), short(exchange), short(key), Default::default()).await
+        });
+        unless(NOT_FOUND, unbound.await).map(drop).map_err(|error| error.fault(format_args!("unbind queue `{queue}`")))
     }
 
     pub(crate) async fn delete_queue(&self, name: &str) -> Result<(), Fault> {
@@ -287,23 +242,6 @@ impl Session {
         let deleted =
             self.control(|channel| async move { channel.exchange_delete(short(name), Default::default()).await });
         deleted.await.map_err(|error| error.fault(format_args!("delete exchange `{name}`")))
-    }
-
-    /// Whether this is the topic's first subscriber. With `create`, it becomes that if there is none.
-    pub(crate) async fn claim_first(
-        &self,
-        topic: &Topic,
-        subscriber: &Subscriber,
-        create: bool,
-    ) -> Result<Claim, Fault> {
-        self.claim(&self.layout.topic(topic).first_marker(), subscriber.as_str(), create).await
-    }
-
-    /// Whether this subscriber is its topic's first, and there may be messages held for it.
-    pub(crate) async fn inherits(&self, home: &Home, wants_to: bool) -> Result<bool, Fault> {
-        Ok(self.options().declare
-            && self.claim_first(&home.topic, &home.subscriber, wants_to).await? == Claim::Ours
-            && self.queue_exists(&self.layout.topic(&home.topic).held().name).await?)
     }
 }
 

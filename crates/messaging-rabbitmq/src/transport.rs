@@ -13,7 +13,11 @@ use crate::endpoint::Endpoint;
 use crate::session::Session;
 use crate::{RabbitMqOptions, SCHEME};
 
-/// The RabbitMQ transport. It keeps two connections, one to publish and one to consume, and remakes them when lost.
+/// The broker syncs its log for whatever has come, so a second write keeps it busy while the first is answered.
+const OVERLAP_FROM: usize = 8;
+
+/// The RabbitMQ transport. It keeps one connection to publish and one to consume, and remakes them when lost. A third
+/// is opened once large batches are published side by side.
 pub struct RabbitMqTransport {
     endpoint: Arc<Endpoint>,
     session: Mutex<Option<Arc<Session>>>,
@@ -65,6 +69,7 @@ impl Transport for RabbitMqTransport {
             .with(Capability::Durable)
             .with(Capability::KeyOrder)
             .with(Capability::Broadcast)
+            .with_overlap_from(OVERLAP_FROM)
             .with_largest_message(self.endpoint.options.max_message_bytes)
     }
 
@@ -91,6 +96,7 @@ impl Transport for RabbitMqTransport {
 
     fn health(&self) -> Result<(), Fault> {
         let session = self.session()?;
+        session.no_alarm()?;
         session.publishing.health().and_then(|()| session.consuming.health())
     }
 

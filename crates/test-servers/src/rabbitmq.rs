@@ -137,13 +137,6 @@ impl Recipe for RabbitMq {
         Ok(vec![mapper, node])
     }
 
-    /// The broker saves its list of quorum queues half a second late, and a queue that is not on it comes back from a
-    /// kill empty and without a leader. This saves that list and nothing else.
-    fn before_kill(&self, site: &Site) -> io::Result<()> {
-        let save = "ok = dets:sync(maps:get(directory_rev, maps:get(names, ra_system:fetch(quorum_queues)))).";
-        output_of(self.release.command(site, "rabbitmqctl")?.args(["eval", save])).map(drop)
-    }
-
     fn url(&self, site: &Site) -> String {
         format!("amqp://guest:guest@127.0.0.1:{}/%2f", site.port())
     }

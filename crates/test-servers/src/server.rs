@@ -37,11 +37,6 @@ pub trait Recipe: Debug + Send + Sync + 'static {
     /// The URL that clients use.
     fn url(&self, site: &Site) -> String;
 
-    /// Runs before [`Server::kill`], to step around a fault of the server's own that no client could.
-    fn before_kill(&self, _site: &Site) -> io::Result<()> {
-        Ok(())
-    }
-
     /// The signal for a clean shutdown.
     fn stop_signal(&self) -> &'static str {
         "TERM"
@@ -103,8 +98,6 @@ impl Server {
 
     /// Kills all of its processes with SIGKILL.
     pub async fn kill(&self) -> io::Result<()> {
-        let running = self.0.clone();
-        blocking(move || running.recipe.before_kill(&running.site)).await?;
         self.end("KILL").await
     }
 

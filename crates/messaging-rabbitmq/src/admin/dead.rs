@@ -6,8 +6,8 @@ use messaging_ports::{DeadFilter, DeadLetter, Fault, History};
 
 use crate::layout::{Home, lane_of};
 use crate::session::Session;
-use crate::shelf::Shelf;
-use crate::wire::{Raw, earlier_deliveries};
+use crate::shelf::{Item, Shelf};
+use crate::wire::Raw;
 
 /// Each look counts as a delivery, and a quorum queue that somebody else made drops a message after 20 by default.
 const REWRITE_AFTER_LOOKS: u32 = 10;
@@ -55,11 +55,9 @@ impl Session {
         let dead = home.dead();
         let Some(mut shelf) = Shelf::open(self, &dead.name).await? else { return Ok(()) };
         let mut twins = HashMap::new();
-        while let Some(deliveries) = shelf.next().await? {
+        while let Some(items) = shelf.next().await? {
             let (mut leaving, mut copies) = (Vec::new(), BTreeMap::<String, Vec<Raw>>::new());
-            for delivery in deliveries {
-                let (tag, looks) = (delivery.delivery_tag, earlier_deliveries(&delivery));
-                let mut raw = Raw::from(delivery);
+            for Item { tag, readings, mut raw } in items {
                 let letter = self.letter(home, &mut raw, &mut twins).filter(|letter| filter.matches(letter));
                 match &letter {
                     Some(_) if action == Action::Purge => leaving.push(tag),
@@ -69,7 +67,7 @@ impl Session {
                         copies.entry(queue).or_default().push(raw.copy(History::default(), self.largest_frame));
                         leaving.push(tag);
                     }
-                    _ if dead.lenient && looks >= REWRITE_AFTER_LOOKS => {
+                    _ if dead.lenient && readings >= REWRITE_AFTER_LOOKS => {
                         copies.entry(dead.name.clone()).or_default().push(raw.rewritten());
                         leaving.push(tag);
                     }

@@ -8,7 +8,7 @@ use messaging_ports::{Attach, Fault, QueueStatus};
 use crate::catalog::Catalog;
 use crate::layout::Home;
 use crate::session::Session;
-use crate::topology::{Claim, Depth};
+use crate::topology::Depth;
 
 const COUNTED_AT_ONCE: usize = 4;
 
@@ -52,7 +52,7 @@ impl Session {
         let Some(held) = self.depth(&self.layout.topic(topic).held().name).await? else { return Ok(()) };
         for status in statuses.iter_mut().filter(|status| status.topic == *topic) {
             let Some(subscriber) = &status.subscriber else { continue };
-            if self.claim_first(topic, subscriber, false).await? == Claim::Ours {
+            if self.is_first(topic, subscriber).await? {
                 status.waiting = status.waiting.map(|waiting| waiting + u64::from(held.ready));
                 status.in_flight = status.in_flight.filter(|_| held.consumers == 0);
                 return Ok(());
@@ -75,18 +75,14 @@ impl Session {
             self.unbind_home(attached).await?;
         }
         let existed = attached.is_some() || self.depth(&own.name).await?.is_some();
-        if self.claim_first(topic, subscriber, false).await? == Claim::Ours {
+        if self.is_first(topic, subscriber).await? {
             let names = self.layout.topic(topic);
             self.delete_queue(&names.held().name).await?;
             self.delete_exchange(&names.first_marker()).await?;
         }
-        // A publisher would not notice that nobody subscribes while a broadcast queue takes its messages.
-        if existed
-            && self.options().declare
-            && catalog.homes().all(|home| home.topic != *topic || home.name == own.name)
-        {
+        if existed && self.options().declare {
             self.declare_topic(topic).await?;
-            self.declare_held(topic).await?;
+            self.hold_unless_subscribed(topic).await?;
         }
         let retries = catalog.retry_steps(&own).map(|step| own.retries(step).name);
         let queues =

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use futures::future::try_join_all;
 use messaging_ports::{Budget, Delivery};
 use tokio::time::Instant;
@@ -30,7 +32,7 @@ impl Consumer {
             }
             self.consult_notes(home, state.taps.values_mut().collect()).await;
         }
-        let deliveries = self.lend(state, &mut budget);
+        let deliveries = self.lend(state, &mut budget).await?;
         if self.home.as_ref().is_some_and(adjustable) {
             adjust_window(state, budget, deliveries.is_empty()).await?;
         }
@@ -39,7 +41,7 @@ impl Consumer {
 
     async fn tap(&self, home: &Home, role: Role) -> Called<(Role, Tap)> {
         let lane = if let Role::Lane(lane) = role { Some(lane) } else { None };
-        let mut feed = Feed::open(&self.session, home.queue_name(lane), &self.bell).await?;
+        let mut feed = Feed::open(&self.session, home.queue_name(lane), &self.dock).await?;
         if lane.is_some() || !adjustable(home) {
             feed.subscribe(self.session.options().lane_prefetch).await?;
         }
@@ -47,7 +49,7 @@ impl Consumer {
     }
 
     /// Leaves in `budget` what is left of it.
-    fn lend(&self, state: &mut State, budget: &mut Budget) -> Vec<Delivery> {
+    async fn lend(&self, state: &mut State, budget: &mut Budget) -> Called<Vec<Delivery>> {
         let mut roles: Vec<_> = state.taps.iter().filter(|(_, tap)| tap.is_lending()).map(|(role, _)| *role).collect();
         // The queues take turns to go first, so that a busy one does not starve the rest.
         let held = usize::from(roles.first() == Some(&Role::Held));
@@ -59,11 +61,13 @@ impl Consumer {
         for role in roles {
             while budget.messages > 0 {
                 let Some(tap) = state.taps.get_mut(&role) else { break };
-                let Some(mut message) = tap.ready.pop_front() else { break };
-                let body = self.session.decode(&mut message.raw, self.plain());
+                let Some(oldest) = tap.ready.front() else { break };
+                let raw = oldest.content.read().await?;
+                let Some(mut message) = tap.ready.pop_front().map(|message| message.map(|_| raw)) else { break };
+                let body = self.session.decode(Arc::make_mut(&mut message.content), self.plain());
                 let size = body.size();
                 if size > budget.bytes && !deliveries.is_empty() {
-                    tap.ready.push_front(message);
+                    tap.ready.push_front(message.map(|raw| self.dock.spool.keep(raw)));
                     budget.messages = 0;
                     break;
                 }
@@ -76,7 +80,7 @@ impl Consumer {
                 deliveries.push(Delivery { body, lease: hold.lease(state.lend(role, message), history) });
             }
         }
-        deliveries
+        Ok(deliveries)
     }
 }
 

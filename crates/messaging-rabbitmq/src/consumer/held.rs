@@ -91,14 +91,14 @@ impl Consumer {
 
     async fn try_for_turn(&self, state: &mut State) -> Called<()> {
         let Some(held) = &mut state.inheritance else { return Ok(()) };
-        let lock = Feed::lock(&self.session, &held.queue, &self.bell).await?;
+        let lock = Feed::lock(&self.session, &held.queue, &self.dock).await?;
         let Some(depth) = self.session.depth(&held.queue).await.map_err(CallError::new)? else {
             state.inheritance = None;
             return Ok(());
         };
         // A consumer without the lock is an earlier holder, whose messages are about to come back.
         if let Some(lock) = lock.filter(|_| depth.consumers == 0) {
-            let mut feed = Feed::open(&self.session, held.queue.clone(), &self.bell).await?;
+            let mut feed = Feed::open(&self.session, held.queue.clone(), &self.dock).await?;
             feed.subscribe(self.session.options().lane_prefetch).await?;
             state.taps.insert(Role::Held, Tap::new(feed, self.verdicts.hold()));
             (held.turn, held.next_look) = (Turn::Ours { _lock: Box::new(lock), caught_up: false }, Instant::now());

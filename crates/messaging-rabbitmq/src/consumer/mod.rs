@@ -22,20 +22,21 @@ use self::held::Inheritance;
 use self::state::State;
 use self::tap::{Role, Tap};
 use crate::call::{CallError, Called};
-use crate::feed::{Bell, Feed};
+use crate::feed::Feed;
+use crate::inlet::Dock;
 use crate::layout::{Blueprint, Home};
 use crate::session::Session;
 
 /// The broker writes each acknowledgement to the queue's log, and does not answer. This stands in for the answer, so
-/// that verdicts gather meanwhile as they do on other transports.
-const ACKNOWLEDGEMENT_TAKES: Duration = Duration::from_millis(8);
+/// that verdicts gather meanwhile as they do on other transports. Any longer, and the broker would sit on a full window.
+const ACKNOWLEDGEMENT_TAKES: Duration = Duration::from_millis(1);
 
 pub(crate) struct Consumer {
     session: Arc<Session>,
     spec: QueueSpec,
     /// A private queue has none.
     home: Option<Home>,
-    bell: Arc<Bell>,
+    dock: Arc<Dock>,
     verdicts: Verdicts,
     state: Arc<Mutex<State>>,
 }
@@ -47,7 +48,7 @@ impl Consumer {
             session,
             spec: spec.clone(),
             home: None,
-            bell: Arc::default(),
+            dock: Arc::default(),
             verdicts: Verdicts::default(),
             state: Arc::new(Mutex::new(State::new())),
         };
@@ -65,7 +66,7 @@ impl Consumer {
                 tokio::spawn(upkeep::end_lapsed_leases(
                     Arc::downgrade(&consumer.state),
                     spec.lease,
-                    consumer.bell.clone(),
+                    consumer.dock.clone(),
                 ));
             }
             Queue::Broadcast(topic, subscriber) => {
@@ -83,7 +84,7 @@ impl Consumer {
 
     async fn open_private(&self, name: &str) -> Result<(), Fault> {
         let (queue, prefetch) = (Blueprint::private(name.to_owned()), self.session.options().lane_prefetch);
-        let feed = Feed::private(&self.session, &queue, prefetch, &self.bell).await;
+        let feed = Feed::private(&self.session, &queue, prefetch, &self.dock).await;
         let feed = feed.map_err(|error| error.fault(format_args!("declare queue `{name}`")))?.ok_or_else(|| {
             let QueueSpec { queue, instance, .. } = &self.spec;
             let text = format!("instance {instance} has {queue} open already; give each instance its own id");
@@ -115,7 +116,7 @@ impl Consumer {
     /// Any failure of a channel ends the consumer. The next one declares its queues again.
     fn or_finish<T>(&self, state: &mut State, called: Called<T>) -> Result<T, Fault> {
         called.map_err(|CallError { text, .. }| {
-            self.bell.ring();
+            self.dock.ring();
             let text = format!("RabbitMQ stopped delivering to {}: {text}", self.spec.queue);
             state.finish(Fault::permanent(ErrorKind::Unavailable, text))
         })
@@ -138,7 +139,7 @@ fn refuse_unsupported(spec: &QueueSpec) -> Result<(), Fault> {
 impl Inbound for Consumer {
     async fn wait(&self) {
         loop {
-            let rung = pin!(self.bell.rung());
+            let rung = pin!(self.dock.rung());
             let until = match self.live().await {
                 Ok(state) if !self.has_work(&state) => state.next_timer(),
                 _ => return,

@@ -13,7 +13,7 @@ use messaging_ports::{Fault, History};
 use serde::{Deserialize, Serialize};
 
 use super::Consumer;
-use super::tap::{Message, Tap};
+use super::tap::{Lent, Message, Tap};
 use crate::layout::Home;
 
 /// Above this the oldest are forgotten.
@@ -32,21 +32,25 @@ pub(super) struct Note {
 }
 
 impl Note {
-    pub(super) fn kept(message: &Message) -> Self {
+    pub(super) fn kept(message: &Lent) -> Self {
+        Self::new(message, message.content.fingerprint())
+    }
+
+    fn new<C>(message: &Message<C>, of: u64) -> Self {
         let History { failures, crashes, solo_crashes } = message.history;
         Self {
-            of: message.raw.fingerprint(),
+            of,
             deliveries: message.earlier_deliveries,
             at: Timestamp::now().as_microsecond(),
             counts: Some([failures, crashes, solo_crashes]),
         }
     }
 
-    pub(super) fn given_back(message: &Message) -> Self {
-        Self { deliveries: message.earlier_deliveries.saturating_add(1), ..Self::kept(message) }
+    pub(super) fn given_back<C>(message: &Message<C>, fingerprint: u64) -> Self {
+        Self { deliveries: message.earlier_deliveries.saturating_add(1), ..Self::new(message, fingerprint) }
     }
 
-    pub(super) fn gone(message: &Message) -> Self {
+    pub(super) fn gone(message: &Lent) -> Self {
         Self { counts: None, ..Self::kept(message) }
     }
 
@@ -80,7 +84,7 @@ impl Consumer {
             let Some(first) = tap.unchecked_from.take().filter(|_| !notes.is_empty()) else { continue };
             for message in tap.ready.iter_mut().filter(|message| message.tag >= first && message.earlier_deliveries > 0)
             {
-                let note = notes.get(&message.raw.fingerprint());
+                let note = notes.get(&message.content.fingerprint());
                 if let Some(history) = note.and_then(|note| note.history(message.earlier_deliveries)) {
                     (message.history, message.noted) = (history, true);
                 }

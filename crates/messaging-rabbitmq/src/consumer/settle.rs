@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::Consumer;
 use super::notes::Note;
 use super::state::State;
-use super::tap::{Message, Role};
+use super::tap::{Lent, Role};
 use crate::call::Called;
 use crate::catalog::Entry;
 use crate::layout::{Home, LONGEST_TTL, retry_step};
@@ -79,8 +79,8 @@ impl Consumer {
         self.session.running().map(|()| state)
     }
 
-    fn step(&self, role: Role, message: &Message, outcome: &Outcome) -> Step {
-        let copy = || message.raw.copy(message.history, self.session.largest_frame);
+    fn step(&self, role: Role, message: &Lent, outcome: &Outcome) -> Step {
+        let copy = || message.content.copy(message.history, self.session.largest_frame);
         let ordered = message.keyed || matches!(role, Role::Lane(_)) && *outcome == Outcome::Release;
         match (outcome, &self.home) {
             (Outcome::Ack, _) | (Outcome::Dead(_), None) => Step::Remove,
@@ -101,12 +101,13 @@ impl Consumer {
 
     fn keep_here(&self, state: &mut State, lease: u64, delay: Duration) {
         let Some((role, message)) = state.lent.remove(&lease) else { return };
+        let message = message.map(|raw| self.dock.spool.keep(raw));
         match state.taps.get_mut(&role) {
             Some(tap) if delay.is_zero() => tap.put_back(message),
             Some(tap) => tap.resting.push((Instant::now() + delay.min(LONGEST_TTL), message)),
             None => {}
         }
-        self.bell.ring();
+        self.dock.ring();
     }
 
     /// Stores copies, and only then removes their originals.

@@ -1,11 +1,12 @@
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
+use foldhash::HashMap;
 use messaging_ports::Fault;
 use tokio::time::Instant;
 
 use super::held::Inheritance;
 use super::notes::Note;
-use super::tap::{Message, Role, Tap};
+use super::tap::{Lent, Role, Tap};
 use super::window::Window;
 use crate::call::Called;
 use crate::feed::Feed;
@@ -14,7 +15,7 @@ use crate::feed::Feed;
 pub(super) struct State {
     pub(super) taps: BTreeMap<Role, Tap>,
     /// By the tags of their leases.
-    pub(super) lent: HashMap<u64, (Role, Message)>,
+    pub(super) lent: HashMap<u64, (Role, Lent)>,
     pub(super) last_lease: u64,
     pub(super) fetches: usize,
     pub(super) window: Window,
@@ -32,7 +33,7 @@ impl State {
     pub(super) fn new() -> Self {
         Self {
             taps: BTreeMap::new(),
-            lent: HashMap::new(),
+            lent: HashMap::default(),
             last_lease: 0,
             fetches: 0,
             window: Window::default(),
@@ -53,7 +54,7 @@ impl State {
         self.taps.values_mut().try_for_each(Tap::gather)
     }
 
-    pub(super) fn lend(&mut self, role: Role, message: Message) -> u64 {
+    pub(super) fn lend(&mut self, role: Role, message: Lent) -> u64 {
         self.last_lease += 1;
         self.lent.insert(self.last_lease, (role, message));
         self.last_lease

@@ -1,11 +1,14 @@
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use messaging_ports::{History, Hold, HoldState};
 use tokio::time::Instant;
 
 use crate::call::Called;
 use crate::feed::Feed;
-use crate::wire::{Raw, earlier_deliveries};
+use crate::inlet::Arrival;
+use crate::spool::Kept;
+use crate::wire::Raw;
 
 /// Which of a consumer's queues. Held messages sort first, because they are older than all others.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -17,10 +20,10 @@ pub(super) enum Role {
 }
 
 /// A message that the broker has delivered, and that is not acknowledged.
-pub(super) struct Message {
+pub(super) struct Message<C> {
     /// The channel's delivery tag, which also gives its order.
     pub(super) tag: u64,
-    pub(super) raw: Raw,
+    pub(super) content: C,
     pub(super) history: History,
     pub(super) earlier_deliveries: u32,
     /// Known once it has been lent out.
@@ -29,13 +32,24 @@ pub(super) struct Message {
     pub(super) noted: bool,
 }
 
+/// One that is lent out. The runtime bounds the bytes of these.
+pub(super) type Lent = Message<Arc<Raw>>;
+pub(super) type Waiting = Message<Kept>;
+
+impl<C> Message<C> {
+    pub(super) fn map<D>(self, change: impl FnOnce(C) -> D) -> Message<D> {
+        let Self { tag, content, history, earlier_deliveries, keyed, noted } = self;
+        Message { tag, content: change(content), history, earlier_deliveries, keyed, noted }
+    }
+}
+
 /// One queue's feed, and those of its messages that are not lent out.
 pub(super) struct Tap {
     pub(super) feed: Feed,
     pub(super) hold: Hold,
-    pub(super) ready: VecDeque<Message>,
+    pub(super) ready: VecDeque<Waiting>,
     /// Retries that wait here for their time.
-    pub(super) resting: Vec<(Instant, Message)>,
+    pub(super) resting: Vec<(Instant, Waiting)>,
     /// The first tag that has not been looked up in the notes, and needs to be.
     pub(super) unchecked_from: Option<u64>,
 }
@@ -46,15 +60,12 @@ impl Tap {
     }
 
     pub(super) fn gather(&mut self) -> Called<()> {
-        for delivery in self.feed.pull()? {
-            let (tag, earlier_deliveries) = (delivery.delivery_tag, earlier_deliveries(&delivery));
-            let raw = Raw::from(delivery);
-            let mut history = raw.history();
+        for Arrival { tag, earlier_deliveries, mut history, content } in self.feed.pull()? {
             history.crashes = history.crashes.saturating_add(earlier_deliveries);
             if earlier_deliveries > 0 {
                 self.unchecked_from.get_or_insert(tag);
             }
-            self.ready.push_back(Message { tag, raw, history, earlier_deliveries, keyed: false, noted: false });
+            self.ready.push_back(Message { tag, content, history, earlier_deliveries, keyed: false, noted: false });
         }
         if !self.resting.is_empty() {
             let now = Instant::now();
@@ -65,7 +76,7 @@ impl Tap {
     }
 
     /// Returns a message to its place.
-    pub(super) fn put_back(&mut self, message: Message) {
+    pub(super) fn put_back(&mut self, message: Waiting) {
         let place = self.ready.partition_point(|other| other.tag < message.tag);
         self.ready.insert(place, message);
     }
@@ -74,7 +85,7 @@ impl Tap {
         self.hold.state() == HoldState::Held
     }
 
-    pub(super) fn kept(&self) -> impl Iterator<Item = &Message> {
+    pub(super) fn kept(&self) -> impl Iterator<Item = &Waiting> {
         self.ready.iter().chain(self.resting.iter().map(|(_, message)| message))
     }
 

@@ -16,12 +16,16 @@ use super::notes::Note;
 use super::state::State;
 use super::tap::{Role, Tap};
 use crate::call::Called;
-use crate::feed::{Bell, Feed};
+use crate::feed::Feed;
+use crate::inlet::Dock;
 use crate::layout::Home;
 use crate::topology::Depth;
 
+/// How much goes back to the main queue in one write.
+const COPY_BYTES: usize = 8 << 20;
+
 /// The broker knows only of dead connections. This covers a consumer that has gone silent on a live one.
-pub(super) async fn end_lapsed_leases(state: Weak<Mutex<State>>, lease: Duration, bell: Arc<Bell>) {
+pub(super) async fn end_lapsed_leases(state: Weak<Mutex<State>>, lease: Duration, dock: Arc<Dock>) {
     let mut left = lease;
     loop {
         sleep(left).await;
@@ -30,7 +34,7 @@ pub(super) async fn end_lapsed_leases(state: Weak<Mutex<State>>, lease: Duration
         left = lease.saturating_sub(state.last_alive.elapsed());
         if left.is_zero() {
             state.let_go();
-            bell.ring();
+            dock.ring();
             left = lease;
         }
     }
@@ -62,14 +66,21 @@ impl Consumer {
         }
         tap.feed.cancel().await?;
         tap.gather()?;
-        let (queue, tags) = (tap.feed.queue(), tap.ready.iter().map(|message| message.tag).collect());
-        let copies = tap.ready.iter().map(|message| message.raw.copy(message.history, self.session.largest_frame));
-        // If they cannot be copied they stay here, which is only slower.
-        if self.session.store_in_existing(queue, copies.collect()).await.is_ok() {
-            tap.ready.clear();
+        while !tap.ready.is_empty() {
+            let (mut copies, mut bytes) = (Vec::new(), 0);
+            while let Some(message) = tap.ready.get(copies.len()).filter(|_| bytes < COPY_BYTES) {
+                bytes += message.content.size();
+                copies.push(message.content.read().await?.copy(message.history, self.session.largest_frame));
+            }
+            let copied = copies.len();
+            // If they cannot be copied they stay here, which is only slower.
+            if self.session.store_in_existing(tap.feed.queue(), copies).await.is_err() {
+                break;
+            }
+            let tags = tap.ready.drain(..copied).map(|message| message.tag).collect();
             tap.feed.ack(tags).await?;
         }
-        self.bell.ring();
+        self.dock.ring();
         Ok(())
     }
 
@@ -81,7 +92,7 @@ impl Consumer {
         let active: Vec<_> =
             state.taps.iter().filter(|(role, tap)| is_active(role, tap)).map(|(_, tap)| &tap.hold).collect();
         if state.roll.is_none() && state.fetches > 0 && self.session.options().declare {
-            state.roll = Feed::joining(&self.session, home.roll(), &self.bell).await.ok();
+            state.roll = Feed::joining(&self.session, home.roll(), &self.dock).await.ok();
         }
         if let (Some(roll), [_, _, ..]) = (&state.roll, &active[..]) {
             // Without a count the lanes stay where they are, which is only slower.
@@ -100,7 +111,7 @@ impl Consumer {
         let recalled: Vec<_> = state.taps.extract_if(.., |_, tap| tap.can_move()).collect();
         if !recalled.is_empty() {
             self.hand_back(recalled, Vec::new()).await?;
-            self.bell.ring();
+            self.dock.ring();
         }
         Ok(())
     }
@@ -120,7 +131,7 @@ impl Consumer {
         if let Some(home) = &self.home {
             self.consult_notes(home, taps.iter_mut().map(|(_, tap)| tap).collect()).await;
         }
-        notes.extend(taps.iter().flat_map(|(_, tap)| tap.kept()).map(Note::given_back));
+        notes.extend(taps.iter().flat_map(|(_, tap)| tap.kept()).map(|m| Note::given_back(m, m.content.fingerprint())));
         self.append_notes(&notes).await;
         join_all(taps.iter().map(|(_, tap)| tap.feed.close())).await;
         Ok(())
@@ -136,11 +147,11 @@ impl Consumer {
         let settled = self.apply(verdicts).await;
         let Ok(mut state) = self.live().await else { return settled };
         let mut notes = mem::take(&mut state.unwritten);
-        notes.extend(state.lent.values().map(|(_, message)| Note::given_back(message)));
+        notes.extend(state.lent.values().map(|(_, m)| Note::given_back(m, m.content.fingerprint())));
         let taps = mem::take(&mut state.taps).into_iter().collect();
         let handed = self.hand_back(taps, notes).await;
         state.finish(Fault::permanent(ErrorKind::Stopped, format!("the consumer of {} is closed", self.spec.queue)));
-        self.bell.ring();
+        self.dock.ring();
         settled.and(handed.map_err(|error| error.fault(format_args!("close {}", self.spec.queue))))
     }
 }

@@ -6,10 +6,11 @@ use std::time::Duration;
 use messaging_ports::Budget;
 use tokio::time::Instant;
 
+use crate::spool::MEMORY_BYTES;
+
 /// Until the size of the messages is known.
 const FIRST: usize = 16;
 const WIDEST: usize = 4096;
-const BYTES: usize = 32 << 20;
 /// The window aims to hold what is acknowledged in this time.
 const AHEAD: Duration = Duration::from_millis(250);
 
@@ -31,7 +32,7 @@ impl Window {
     }
 
     pub(super) fn widest(&self) -> usize {
-        BYTES.checked_div(self.large).map_or(FIRST, |fitting| fitting.clamp(1, WIDEST))
+        MEMORY_BYTES.checked_div(self.large).map_or(FIRST, |fitting| fitting.clamp(1, WIDEST))
     }
 
     /// The window that the pace of acknowledgements since the last change calls for.

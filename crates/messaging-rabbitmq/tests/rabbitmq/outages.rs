@@ -43,6 +43,32 @@ pub(crate) async fn a_killed_broker_is_survived(visit: &Visit) -> Result<()> {
     service.stop().await
 }
 
+/// The kill comes before the broker would save its list of quorum queues by itself.
+pub(crate) async fn a_new_queue_outlasts_a_kill(visit: &Visit) -> Result<()> {
+    bus(&visit.url()).await?.publish(&Job { number: 1 }).await?;
+    visit.server().kill().await?;
+    visit.server().restart().await?;
+
+    let service = Service::start(&visit.url(), worker()).await?;
+    service.until_done([1]).await?;
+    service.stop().await
+}
+
+/// The broker dies just after a client has declared a queue, which comes back without a leader.
+pub(crate) async fn an_interrupted_creation_is_finished(visit: &Visit) -> Result<()> {
+    let (outsider, queue) = (Outsider::connect(visit).await?, visit.name("jobs:shop.worker"));
+    for marked in [format!("{queue}:all"), queue.clone()] {
+        outsider.declare_marker(&visit.name(&format!("messaging::new:{marked}")), &[]).await?;
+    }
+    outsider.declare(&queue, &[("x-queue-type", text("quorum"))]).await?;
+    visit.server().kill().await?;
+    visit.server().restart().await?;
+
+    let service = Service::start(&visit.url(), worker()).await?;
+    service.round_trip(1).await?;
+    service.stop().await
+}
+
 pub(crate) async fn a_memory_alarm_is_survived(visit: &Visit) -> Result<()> {
     let service = Service::start(&visit.url(), worker()).await?;
     service.handle.pause("worker")?;

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
-use lapin::options::{BasicPublishOptions, QueueDeclareOptions};
+use lapin::options::{BasicPublishOptions, ExchangeDeclareOptions, QueueDeclareOptions};
 use lapin::types::{AMQPValue, FieldTable};
-use lapin::{BasicProperties, Channel, Connection, ConnectionProperties};
+use lapin::{BasicProperties, Channel, Connection, ConnectionProperties, ExchangeKind};
 use messaging_core::{Envelope, HandlerError, Message, Subscriber, Topic};
 use messaging_ports::{Budget, DeadFilter, DeadLetter, Delivery, Inbound, Queue, QueueSpec};
 use messaging_rabbitmq::RabbitMqTransport;
@@ -170,6 +170,14 @@ impl Outsider {
     pub(crate) async fn declare(&self, queue: &str, arguments: &[(&str, AMQPValue)]) -> Result<()> {
         self.0.queue_declare(queue.into(), QueueDeclareOptions::durable(), table(arguments)).await?;
         Ok(())
+    }
+
+    pub(crate) async fn declare_marker(&self, name: &str, arguments: &[(&str, AMQPValue)]) -> Result<()> {
+        // That of a first subscriber has a value.
+        let first = !arguments.is_empty();
+        let options =
+            ExchangeDeclareOptions { durable: true, internal: first, auto_delete: first, ..Default::default() };
+        Ok(self.0.exchange_declare(name.into(), ExchangeKind::Direct, options, table(arguments)).await?)
     }
 
     /// Declares a queue that gets all that an exchange does.

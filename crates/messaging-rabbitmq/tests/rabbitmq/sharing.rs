@@ -69,6 +69,30 @@ pub(crate) async fn messages_are_held_beside_listeners(visit: &Visit) -> Result<
     tokio::try_join!(listener.stop(), next.stop()).map(drop)
 }
 
+pub(crate) async fn a_deleted_first_subscriber_has_a_successor(visit: &Visit) -> Result<()> {
+    open(&bus(&visit.url()).await?).await?.close().await?;
+    let outsider = Outsider::connect(visit).await?;
+    for end in ["", ":lane-0", ":lane-1"] {
+        outsider.0.queue_delete(visit.name(&format!("jobs:shop.worker{end}")).into(), Default::default()).await?;
+    }
+    let listener = Service::start(&visit.url(), Subscription::new("listener").on(record).broadcast()).await?;
+    listener.round_trip(1).await?;
+
+    let next = Service::start(&visit.url(), Subscription::new("next").on(record)).await?;
+    next.until_done([1]).await?;
+    tokio::try_join!(listener.stop(), next.stop()).map(drop)
+}
+
+pub(crate) async fn an_abandoned_claim_is_taken_over(visit: &Visit) -> Result<()> {
+    let outsider = Outsider::connect(visit).await?;
+    outsider.declare_marker(&visit.name("jobs:first"), &[("alternate-exchange", text("shop.gone"))]).await?;
+    bus(&visit.url()).await?.publish(&Job { number: 1 }).await?;
+
+    let service = Service::start(&visit.url(), worker()).await?;
+    service.until_done([1]).await?;
+    service.stop().await
+}
+
 pub(crate) async fn held_keys_keep_their_order_on_two_instances(visit: &Visit) -> Result<()> {
     let (url, ledger) = (visit.url(), Ledger::default());
     let client = bus(&url).await?;
@@ -81,4 +105,18 @@ pub(crate) async fn held_keys_keep_their_order_on_two_instances(visit: &Visit) -
     first.until_done(0..800).await?;
     check_key_order(&ledger)?;
     tokio::try_join!(first.stop(), second.stop()).map(drop)
+}
+
+pub(crate) async fn large_batches_side_by_side_get_a_second_connection(visit: &Visit) -> Result<()> {
+    let service = Service::start(&visit.url(), worker()).await?;
+    let (name, mut published) = (format!("{} publishing more", service.bus.instance()), 0);
+    while !visit.control(&["list_connections", "client_properties"]).await?.contains(&name) {
+        ensure!(published < 9000, "all went out on one connection");
+        let jobs: Vec<_> = (published..published + 900).map(|number| Job { number }).collect();
+        let publishing = jobs.chunks(300).map(|batch| service.bus.publish_many(batch));
+        futures::future::join_all(publishing).await.into_iter().flatten().collect::<Result<(), _>>()?;
+        published += 900;
+    }
+    service.until_done(0..published).await?;
+    service.stop().await
 }
