@@ -9,16 +9,14 @@ GRANT UPDATE ON SEQUENCE {p}flush TO PUBLIC;
 
 -- Stores segments and gives each queue a delivery row. `sent` stays NULL if it found no queue and stored nothing.
 -- Commits that notify wait for one another, so that one does not wait for the disk. The call's last commit does, while
--- consumers are already at work.
+-- consumers are already at work. `layout` has six numbers for each segment: the four columns, and its place in `bodies`.
 CREATE PROCEDURE {p}send(
     topic_lock BIGINT, to_topic TEXT, to_subscriber TEXT, history TEXT,
-    lanes BIGINT[], counts BIGINT[], weights BIGINT[], largests BIGINT[], starts BIGINT[], lengths BIGINT[], bodies BYTEA,
-    hint TEXT, INOUT sent BIGINT
+    layout BIGINT[], bodies BYTEA, hint TEXT, durable BIGINT, INOUT sent BIGINT
 ) LANGUAGE plpgsql AS $$
 DECLARE
     targets BIGINT[];
     routed BOOLEAN;
-    moment BIGINT;
     ignored TEXT;
 BEGIN
     ignored := set_config('lock_timeout', '5s', true) || set_config('plan_cache_mode', 'force_generic_plan', true)
@@ -28,20 +26,21 @@ BEGIN
     IF routed IS NOT TRUE THEN
         RETURN;
     END IF;
-    moment := {now};
-    FOR i IN 1 .. cardinality(lanes) LOOP
-        WITH inserted AS (
-            INSERT INTO {p}segments (stored, lane, messages, weight, largest, topic, body)
-            VALUES (moment, lanes[i], counts[i], weights[i], largests[i], history,
-                substring(bodies FROM starts[i]::int + 1 FOR lengths[i]::int))
-            RETURNING id
-        )
-        INSERT INTO {p}deliveries (segment, queue, messages, lane, weight, largest, stored)
-        SELECT inserted.id, unnest(targets), counts[i], lanes[i], weights[i], largests[i], moment FROM inserted;
-    END LOOP;
+    WITH inserted AS (
+        INSERT INTO {p}segments (stored, lane, messages, weight, largest, topic, body)
+        SELECT {now}, layout[i], layout[i + 1], layout[i + 2], layout[i + 3], history,
+            substr(bodies, layout[i + 4]::int, layout[i + 5]::int)
+        FROM (SELECT generate_series(1, cardinality(layout), 6)) starts (i)
+        RETURNING id, messages, lane, weight, largest, stored
+    )
+    INSERT INTO {p}deliveries (queue, segment, messages, lane, weight, largest, stored)
+    SELECT unnest(targets), inserted.* FROM inserted;
     ignored := pg_notify('{n}wake', hint);
-    COMMIT;
-    sent := setval('{p}flush', 1);
+    sent := 1;
+    IF durable = 1 THEN
+        COMMIT;
+        sent := setval('{p}flush', 1);
+    END IF;
 END $$;
 
 -- Lends out delivery rows, sharing the budget among the lanes that have work, least loaded first. `loads` is negative
@@ -83,12 +82,12 @@ BEGIN
         || pg_advisory_xact_lock('{p}queues'::regclass::oid::int, (my_queue % 2147483647)::int)::text;
     -- On a quiet queue one look shows all that is ready. If it may take all of that, there is nothing to share out.
     SELECT array_agg(d.ctid) AS addresses, array_agg(d.messages) AS sizes, sum(d.weight) AS weight, min(d.lane) AS lane,
-        count(*) < 8 AND sum(d.messages) <= messages_left AND sum(d.weight) <= bytes_left
+        count(*) < 64 AND sum(d.messages) <= messages_left AND sum(d.weight) <= bytes_left
             AND bool_and(loads[d.lane + 1] >= 0) AS fits,
         NOT EXISTS (SELECT FROM {p}consumers c WHERE c.queue = my_queue AND c.id <> me) AS alone
     INTO look FROM (
         SELECT f.ctid, f.messages, f.weight, f.lane, f.due FROM {p}deliveries f
-        WHERE f.queue = my_queue AND f.holder = 0 ORDER BY f.lane, f.due LIMIT 8
+        WHERE f.queue = my_queue AND f.holder = 0 ORDER BY f.lane, f.due LIMIT 64
     ) d WHERE d.due <= moment;
     IF look.alone THEN
         turn := 0;

@@ -58,6 +58,14 @@ impl Packed {
         self.segments.push(Segment { lane: UNKEYED, messages: 1, weight: size, largest: size, range });
     }
 
+    /// For each segment its lane, messages, weight and largest, then where its bytes begin, from 1, and their number.
+    pub(crate) fn layout(&self) -> Vec<[i64; 6]> {
+        let numbers = |Segment { lane, messages, weight, largest, range }: &Segment| {
+            [*lane, *messages, *weight, *largest, range.start + 1, range.len()].map(|number| number as i64)
+        };
+        self.segments.iter().map(numbers).collect()
+    }
+
     fn add_segment<'a>(&mut self, lane: usize, envelopes: impl ExactSizeIterator<Item = &'a Envelope> + Clone) {
         let (start, messages) = (self.bytes.len(), envelopes.len());
         let sizes = envelopes.clone().map(Envelope::size);

@@ -12,8 +12,8 @@ use crate::lanes::Standing;
 use crate::store::{Result, Row, mendable};
 use crate::tables::members;
 
-/// The least time between two polls.
-pub(crate) const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+/// Polls take at most a tenth of the time, unless they are this far apart.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 /// After an outage every lease may have ended. Others get this long to renew theirs before they count as crashed.
 pub(crate) const GRACE_AFTER_OUTAGE: Duration = Duration::from_secs(3);
 
@@ -22,6 +22,7 @@ pub(crate) async fn run(hub: &Hub) {
     let (mut pause, mut failed_at) = (interval, None::<Instant>);
     loop {
         let may_reap = failed_at.is_none_or(|at| at.elapsed() > GRACE_AFTER_OUTAGE);
+        let began = Instant::now();
         let polled = poll(hub, may_reap).await.map_err(mendable);
         pause = match polled {
             // Without hints, work that was just found is the best sign of more.
@@ -40,7 +41,7 @@ pub(crate) async fn run(hub: &Hub) {
             _ => {}
         }
         hub.poll_within(pause);
-        sleep(SHORTEST_PAUSE).await;
+        sleep(SHORTEST_PAUSE.min(began.elapsed() * 9)).await;
         hub.poll_is_due().await;
     }
 }

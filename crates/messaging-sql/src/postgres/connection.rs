@@ -125,7 +125,7 @@ impl Connection for Link {
     async fn query(&mut self, names: &Namespace, template: &str, values: &[Value<'_>]) -> sqlx::Result<Vec<Row>> {
         let query = values.iter().fold(sqlx::query(names.sql(template)), |query, value| match *value {
             Value::Int(int) => query.bind(int),
-            Value::Ints(ints) => query.bind(ints),
+            Value::Ints(ints) | Value::Table(ints, _) => query.bind(ints),
             Value::Text(text) => query.bind(text),
             Value::Blob(blob) => query.bind(blob),
         });

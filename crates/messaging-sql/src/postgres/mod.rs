@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use self::connection::Source;
 use crate::hub::Hub;
 use crate::lanes::Standing;
-use crate::pack::{Packed, Segment};
+use crate::pack::Packed;
 use crate::store::Value::{self, Blob, Int, Ints, Text};
 use crate::store::{
     Claim, Claimed, Connection, Connections, Mode, PATIENCE, ROWS_PER_CLAIM, Result, Row, Session, Span, Store,
@@ -96,28 +96,23 @@ impl Store for PostgresStore {
     }
 
     async fn append_at_once(&self, route: &Route, packed: &Packed, hint: &str) -> Result<bool> {
-        let column =
-            |field: fn(&Segment) -> usize| packed.segments.iter().map(|one| field(one) as i64).collect::<Vec<_>>();
+        let layout = packed.layout();
         let mut session = self.session(Mode::Direct).await?;
         let values = [
             Int(session.lock_key(&route.topic)),
             Text(&route.topic),
             Text(&route.subscriber),
             Text(route.history()),
-            Ints(&column(|segment| segment.lane)),
-            Ints(&column(|segment| segment.messages)),
-            Ints(&column(|segment| segment.weight)),
-            Ints(&column(|segment| segment.largest)),
-            Ints(&column(|segment| segment.range.start)),
-            Ints(&column(|segment| segment.range.len())),
+            Ints(layout.as_flattened()),
             Blob(&packed.bytes),
             Text(hint),
+            Int((route.mode == Mode::Durable).into()),
         ];
-        let send = "CALL {p}send($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, NULL)";
+        let send = "CALL {p}send($1, $2, $3, $4, $5, $6, $7, $8, NULL)";
         Ok(session.int(send, &values).await? == Some(1))
     }
 
-    async fn acknowledge_at_once(&self, settlement: &Settlement) -> Result<Option<Settled>> {
+    async fn acknowledge_at_once(&self, settlement: &Settlement) -> Result<Settled> {
         let column = |field: fn(&Remains) -> i64| settlement.remains.iter().map(field).collect::<Vec<_>>();
         let values = [
             Int(settlement.member.id),
@@ -130,7 +125,7 @@ impl Store for PostgresStore {
         ];
         let acknowledge = "SELECT {p}acknowledge($1, $2, $3, $4, $5, $6, $7)";
         let found = self.session(Mode::Direct).await?.int(acknowledge, &values).await?;
-        Ok(Some(found.map_or(Settled::ConsumerGone, |found| Settled::Found(found as usize))))
+        Ok(Settled::new(found))
     }
 
     async fn claim(&self, claim: &Claim) -> Result<Option<Claimed>> {
@@ -142,7 +137,8 @@ impl Store for PostgresStore {
         let standing = Standing { turn: first.int(0)?, members: first.int(1)? };
         let mut claimed = Claimed { standing, more: first.int(2)? != 0, rows: Vec::new() };
         if first.maybe_int(3)?.is_some() {
-            claimed.rows = found.iter().map(|row| Ok((Span::read(row, 3)?, row.blob(14)?))).collect::<Result<_>>()?;
+            claimed.rows =
+                found.iter().map(|row| Ok((Span::new(row.ints(3)?), row.blob(14)?))).collect::<Result<_>>()?;
         }
 
         let unread = claimed.rows.iter().filter(|(_, body)| body.is_empty());

@@ -1,7 +1,11 @@
 //! SQLite, with one writing connection for the process and a few that read.
+//!
+//! Each call and each row passes between threads, which costs more than most statements do. So the busy paths send
+//! several statements at once, and get few rows back.
 
 mod claim;
 mod connection;
+mod write;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -15,8 +19,11 @@ use tokio::time::{Instant, sleep};
 use self::connection::Link;
 use crate::hub::Hub;
 use crate::options::invalid;
+use crate::pack::Packed;
 use crate::store::Value::Ints;
 use crate::store::{Claim, Claimed, Connection, Connections, Mode, Result, Row, Session, Store, setup_fault};
+use crate::tables::append::Route;
+use crate::tables::settle::{Settled, Settlement};
 use crate::{SqlOptions, SqlTransport};
 
 const MIGRATIONS: Migrations = Migrations {
@@ -31,9 +38,11 @@ const MIGRATIONS: Migrations = Migrations {
 };
 
 const READERS: usize = 3;
-/// How often to see whether the log has changed: just after it has, and at the least.
-const BUSY_WATCH: Duration = Duration::from_millis(2);
+/// How often to see whether the log has changed: just after it has, which means the timer's next tick, and at the least.
+const BUSY_WATCH: Duration = Duration::from_micros(100);
 const IDLE_WATCH: Duration = Duration::from_millis(25);
+/// How long the log's time may stand still while the log changes.
+const FILE_CLOCK_TICK: Duration = Duration::from_millis(4);
 
 impl SqlTransport {
     /// A transport on the file at `sqlite://PATH`, which is created at the start if it is missing. Many processes may
@@ -75,19 +84,16 @@ impl Store for SqliteStore {
         connections.session(mode, async { Box::pin(self.connect()).await }).await
     }
 
+    async fn append_at_once(&self, route: &Route, packed: &Packed, _: &str) -> Result<bool> {
+        write::append(&mut self.session(route.mode).await?, route, packed).await
+    }
+
+    async fn acknowledge_at_once(&self, settlement: &Settlement) -> Result<Settled> {
+        write::acknowledge(&mut self.session(Mode::Lax).await?, settlement).await
+    }
+
     async fn claim(&self, claim: &Claim) -> Result<Option<Claimed>> {
-        let mut session = self.session(Mode::Lax).await?;
-        let claimed = claim::claim(&mut session, claim).await?;
-        session.commit().await?;
-        drop(session);
-        let Some(mut claimed) = claimed else { return Ok(None) };
-        // Outside the transaction, so that others can write meanwhile.
-        if !claimed.rows.is_empty() {
-            let segments: Vec<_> = claimed.rows.iter().map(|(span, _)| span.segment).collect();
-            let read = "SELECT id, body FROM {p}segments WHERE id = ANY($1)";
-            claimed.add_bodies(self.session(Mode::Read).await?.query(read, &[Ints(&segments)]).await?)?;
-        }
-        Ok(Some(claimed))
+        claim::claim(self, claim).await
     }
 
     async fn poll(&self, consumers: &[i64]) -> Result<Vec<Row>> {
@@ -112,7 +118,7 @@ impl Store for SqliteStore {
             let quiet = changed.elapsed();
             if quiet >= poll_after {
                 hub.poll_within(Duration::ZERO);
-                poll_after = 4 * quiet + BUSY_WATCH;
+                poll_after = if quiet < FILE_CLOCK_TICK { quiet } else { 4 * quiet };
             }
             sleep((quiet / 8).clamp(BUSY_WATCH, IDLE_WATCH)).await;
         }

@@ -31,16 +31,11 @@ pub(crate) trait Store: Send + Sync {
 
     async fn session(&self, mode: Mode) -> Result<Session<'_>>;
 
-    /// Stores segments and sends `hint`, faster than a transaction could. `false` leaves the work to a transaction.
-    async fn append_at_once(&self, _route: &Route, _packed: &Packed, _hint: &str) -> Result<bool> {
-        Ok(false)
-    }
+    /// Stores segments in few steps, and sends `hint`. `false` means that the route needs more, and nothing was stored.
+    async fn append_at_once(&self, route: &Route, packed: &Packed, hint: &str) -> Result<bool>;
 
-    /// Writes a settlement of nothing but acknowledgements, faster than a transaction could. `None` leaves the work to
-    /// a transaction.
-    async fn acknowledge_at_once(&self, _settlement: &Settlement) -> Result<Option<Settled>> {
-        Ok(None)
-    }
+    /// Writes a settlement of nothing but acknowledgements, in one step.
+    async fn acknowledge_at_once(&self, settlement: &Settlement) -> Result<Settled>;
 
     /// Lends out rows. `None` means that the consumer is gone.
     async fn claim(&self, claim: &Claim) -> Result<Option<Claimed>>;
@@ -110,19 +105,13 @@ pub(crate) struct Span {
 }
 
 impl Span {
-    /// Reads its fields, in their order, from column `at` on.
-    pub(crate) fn read(row: &Row, at: usize) -> Result<Self> {
-        Ok(Self {
-            segment: row.int(at)?,
-            place: row.count(at + 1)?,
-            messages: row.count(at + 2)?,
-            lane: row.count(at + 3)?.min(LANES - 1),
-            weight: row.count(at + 4)?,
-            largest: row.count(at + 5)?,
-            stored: row.int(at + 6)?,
-            history: row.history(at + 7)?,
-            token: row.int(at + 10)?,
-        })
+    /// Takes its fields in their order.
+    pub(crate) fn new(fields: [i64; 11]) -> Self {
+        let [segment, place, messages, lane, weight, largest, stored, counts @ .., token] = fields;
+        let [place, messages, lane, weight, largest] =
+            [place, messages, lane, weight, largest].map(|count| usize::try_from(count).unwrap_or(0));
+        let (lane, history) = (lane.min(LANES - 1), value::history(counts));
+        Self { segment, place, messages, lane, weight, largest, stored, history, token }
     }
 }
 

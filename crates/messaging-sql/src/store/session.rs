@@ -170,6 +170,21 @@ impl Session<'_> {
         Ok(returned)
     }
 
+    /// A query for the rows of the [`Value::Table`] that is bound as `$parameter`. It names their columns as `VALUES`
+    /// does, and unlike that is one statement for any number of rows.
+    pub(crate) fn table(&self, parameter: usize, width: usize) -> String {
+        let postgres = self.dialect() == Dialect::Postgres;
+        let columns = (1..=width).map(|column| match postgres {
+            true => format!("(${parameter})[start + {column}] AS column{column}"),
+            false => format!("value ->> {} AS column{column}", column - 1),
+        });
+        let columns = columns.collect::<Vec<_>>().join(", ");
+        match postgres {
+            true => format!("SELECT {columns} FROM generate_series(0, cardinality(${parameter}) - 1, {width}) start"),
+            false => format!("SELECT {columns} FROM json_each(${parameter})"),
+        }
+    }
+
     /// Keeps out those who would lock `name` exclusively, until the transaction ends.
     pub(crate) async fn lock_shared(&mut self, name: &str) -> Result<()> {
         self.lock("SELECT pg_advisory_xact_lock_shared($1)", name).await
@@ -185,8 +200,13 @@ impl Session<'_> {
 
     /// The session goes on without a transaction.
     pub(crate) async fn commit(&mut self) -> Result<()> {
+        self.finish("COMMIT", &[]).await.map(drop)
+    }
+
+    /// Runs statements of which one is the `COMMIT`. Only SQLite takes several at once.
+    pub(crate) async fn finish(&mut self, script: &str, values: &[Value<'_>]) -> Result<Vec<Row>> {
         self.mode = if self.mode == Mode::Lookup { Mode::Read } else { Mode::Direct };
-        self.query("COMMIT", &[]).await.map(drop)
+        self.query(script, values).await
     }
 
     async fn lock(&mut self, statement: &str, name: &str) -> Result<()> {

@@ -12,6 +12,8 @@ pub(crate) enum Value<'a> {
     Int(i64),
     /// For `= ANY($n)`.
     Ints(&'a [i64]),
+    /// Rows of this many integers each, for [`Session::table`](super::Session::table).
+    Table(&'a [i64], usize),
     Text(&'a str),
     Blob(&'a [u8]),
 }
@@ -67,9 +69,21 @@ impl Row {
 
     /// Reads three columns.
     pub(crate) fn history(&self, at: usize) -> Result<History> {
-        let count = |index| self.count(index).map(|count| u32::try_from(count).unwrap_or(u32::MAX));
-        Ok(History { failures: count(at)?, crashes: count(at + 1)?, solo_crashes: count(at + 2)? })
+        self.ints(at).map(history)
     }
+
+    pub(crate) fn ints<const N: usize>(&self, at: usize) -> Result<[i64; N]> {
+        let mut ints = [0; N];
+        for (int, index) in ints.iter_mut().zip(at..) {
+            *int = self.int(index)?;
+        }
+        Ok(ints)
+    }
+}
+
+pub(super) fn history(counts: [i64; 3]) -> History {
+    let [failures, crashes, solo_crashes] = counts.map(|count| u32::try_from(count.max(0)).unwrap_or(u32::MAX));
+    History { failures, crashes, solo_crashes }
 }
 
 /// Rounded up, so that nothing is early, and capped, so that adding it to the clock cannot overflow.

@@ -5,8 +5,8 @@ use messaging_ports::Fault;
 
 use super::queues;
 use crate::pack::Packed;
-use crate::store::Value::{self, Blob, Ints, Text};
-use crate::store::{Result, Session};
+use crate::store::Value::{Blob, Ints, Table, Text};
+use crate::store::{Mode, Result, Session};
 
 /// The `topic` of segments that are no topic's history. They go once no queue needs them.
 pub(crate) const NO_HISTORY: &str = "";
@@ -18,6 +18,9 @@ pub(crate) struct Route {
     /// Empty for all of the topic's queues.
     pub(crate) subscriber: String,
     published: bool,
+    /// A reply does not wait for the disk. It is written ahead of its request's acknowledgement, so a crash that takes
+    /// it back repeats the request.
+    pub(crate) mode: Mode,
 }
 
 impl Route {
@@ -31,7 +34,8 @@ impl Route {
                 return Err(Fault::permanent(ErrorKind::Unsupported, text));
             }
         };
-        Ok(Self { topic, subscriber, published: matches!(destination, Destination::Topic(_)) })
+        let mode = if matches!(destination, Destination::Reply(_)) { Mode::Lax } else { Mode::Durable };
+        Ok(Self { topic, subscriber, published: matches!(destination, Destination::Topic(_)), mode })
     }
 
     /// The `topic` of its segments.
@@ -73,16 +77,22 @@ pub(crate) async fn append(session: &mut Session<'_>, history: &str, queues: &[i
 
 /// Returns their ids, in their order.
 pub(crate) async fn insert_segments(session: &mut Session<'_>, history: &str, packed: &Packed) -> Result<Vec<i64>> {
-    let rows: Vec<_> = (packed.segments.iter())
-        .map(|segment| {
-            let [lane, messages, weight, largest] =
-                [segment.lane, segment.messages, segment.weight, segment.largest].map(Value::count);
-            [lane, messages, weight, largest, Text(history), Blob(&packed.bytes[segment.range.clone()])]
-        })
-        .collect();
-    let insert = "INSERT INTO {p}segments (stored, lane, messages, weight, largest, topic, body) \
-                  SELECT {now}, v.* FROM ({rows}) v RETURNING id";
-    let mut ids = session.insert(insert, &rows).await?.iter().map(|row| row.int(0)).collect::<Result<Vec<_>>>()?;
+    if packed.segments.is_empty() {
+        return Ok(Vec::new());
+    }
+    let (insert, layout) = (segments_statement(session) + " RETURNING id", packed.layout());
+    let mut ids = session.ints(&insert, &[Text(history), Table(layout.as_flattened(), 6), Blob(&packed.bytes)]).await?;
     ids.sort_unstable();
     Ok(ids)
+}
+
+/// Inserts segments, given their `topic`, their [layout](Packed::layout) and their bytes.
+pub(crate) fn segments_statement(session: &Session<'_>) -> String {
+    // SQLite may give NULL for a part of an empty blob.
+    format!(
+        "INSERT INTO {{p}}segments (stored, lane, messages, weight, largest, topic, body) \
+         SELECT {{now}}, column1, column2, column3, column4, $1, \
+             coalesce(substr($3, CAST(column5 AS INT), CAST(column6 AS INT)), $3) FROM ({}) v",
+        session.table(2, 6)
+    )
 }

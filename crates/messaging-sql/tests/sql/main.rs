@@ -25,6 +25,7 @@ mod outages;
 mod postgres;
 mod races;
 mod retention;
+mod rows;
 mod setup;
 mod status;
 mod support;
@@ -46,6 +47,7 @@ fn main() -> ExitCode {
     postgres::add(&mut tests);
     races::add(&mut tests);
     retention::add(&mut tests);
+    rows::add(&mut tests);
     setup::add(&mut tests);
     status::add(&mut tests);
     tests.run_many(8)
