@@ -5,11 +5,12 @@ use std::time::Duration;
 use messaging_core::{ErrorKind, Failure, HandlerError};
 use messaging_db::{Dialect, ErrorClass};
 use messaging_runtime::{Delivery, extend};
+use sqlx::Connection;
 use tokio::sync::{MutexGuard, SemaphorePermit};
 use tokio::time::timeout;
 
 use super::Inbox;
-use super::blame::{not_the_messages_fault, rolled_back};
+use super::blame::{is_cut_off, not_the_messages_fault, rolled_back};
 use crate::Database;
 use crate::database::On;
 use crate::error::{commit_failed, failed};
@@ -81,9 +82,15 @@ impl<'a, DB: Database> Attempt<'a, DB> {
         }))
     }
 
-    /// Passes on an error of the handler, unless it keeps breaking the connection.
-    pub(super) fn judge(&self, error: HandlerError) -> HandlerError {
-        self.inbox.outbox.shared.mishaps.judge(self.first, error)
+    /// Passes on what the handler returned, unless it keeps breaking this transaction's connection.
+    pub(super) async fn judge<T>(&mut self, handled: Result<T, HandlerError>) -> Result<T, HandlerError> {
+        let error = match handled {
+            Err(error) if is_cut_off(&error) => error,
+            other => return other,
+        };
+        let connection: &mut DB::Connection = &mut self.guarded;
+        let broken = connection.ping().await.is_err_and(|error| ErrorClass::of(&error) == ErrorClass::InDoubt);
+        Err(if broken { self.inbox.outbox.shared.mishaps.judge(self.first, error) } else { error })
     }
 
     /// Stores what the handler published, and commits.

@@ -31,17 +31,21 @@ impl Mishaps {
         *counts.entry(mark).and_modify(|count| *count = count.saturating_add(1)).or_insert(1)
     }
 
-    /// Passes a handler's error on. A server may answer a statement that is too large by closing the connection, which
-    /// differs from an outage only in that it happens each time.
+    /// Passes on the error of a handler whose own connection has broken. A server may answer a statement that is too
+    /// large in that way, which differs from an outage only in that it happens each time.
     pub(super) fn judge(&self, mark: Mark, error: HandlerError) -> HandlerError {
-        let broke = unclassed(&error).is_some_and(|cause| ErrorClass::of(cause) == ErrorClass::InDoubt);
-        if !broke || self.note(mark) <= MISHAPS_BY_CHANCE {
+        if self.note(mark) <= MISHAPS_BY_CHANCE {
             return error;
         }
         let problem = "the connection to the database breaks each time that this message is handled, \
                        as after a statement that is too large";
         format!("{problem}: {error}").into()
     }
+}
+
+/// Whether some connection broke, which need not be that of the handler's transaction.
+pub(super) fn is_cut_off(error: &HandlerError) -> bool {
+    unclassed(error).is_some_and(|cause| ErrorClass::of(cause) == ErrorClass::InDoubt)
 }
 
 /// Keeps deadlocks, lock waits and outages from spending attempts, unless the handler has classed its error itself.

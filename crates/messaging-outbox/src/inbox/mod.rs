@@ -144,7 +144,7 @@ impl<DB: Database> Inbox<DB> {
                 let Some(mut attempt) = Attempt::begin(&parts.0, &deliveries).await? else { return Ok(()) };
                 let new = items.into_iter().zip(&attempt.new).filter_map(|(item, new)| new.map(|_| item)).collect();
                 let handled = parts.1.handle(new, attempt.guarded.tx(), ()).await;
-                handled.map_err(|error| attempt.judge(error))?;
+                attempt.judge(handled).await?;
                 attempt.commit().await
             };
             work.map_err(classed)
@@ -167,7 +167,8 @@ impl<DB: Database> Inbox<DB> {
         let Some(mut attempt) = Attempt::begin_within(patience, self, &deliveries).await? else { return Ok(()) };
         attempt.outgoing = early;
         let reply = handler.handle(input, attempt.guarded.tx(), context.clone()).await;
-        extend::reply(&context, &reply.map_err(|error| attempt.judge(error))?)?;
+        let reply = attempt.judge(reply).await?;
+        extend::reply(&context, &reply)?;
         attempt.commit().await
     }
 

@@ -1,6 +1,8 @@
 //! No message, host or clean-up holds the others up without end.
 
+use std::io::{self, ErrorKind};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use anyhow::{Result, bail};
 use futures::future::{BoxFuture, try_join_all};
@@ -22,6 +24,7 @@ pub(crate) fn add<DB: Db>(tests: &mut Tests) {
         cases!(tests, DB:
             a_statement_that_is_too_large_spends_attempts,
             a_message_that_always_breaks_the_connection_spends_attempts_in_the_end,
+            an_outage_of_another_database_never_does,
             a_host_that_vanishes_loses_its_locks,
             a_connection_gets_its_own_limits_back,
         );
@@ -100,6 +103,23 @@ async fn a_message_that_always_breaks_the_connection_spends_attempts_in_the_end<
     }
     let reason = first_dies::<DB, _>(hang_up::<DB>).await?;
     assert!(reason.contains("breaks each time"), "{reason}");
+    Ok(())
+}
+
+async fn an_outage_of_another_database_never_does<DB: Db>() -> Result<()> {
+    async fn ask_elsewhere<DB: Db>(calls: u32, tx: &mut Tx<DB>, cx: Context) -> Result<()> {
+        if calls < 5 {
+            return Err(sqlx::Error::Io(io::Error::from(ErrorKind::ConnectionReset)).into());
+        }
+        record(note(1), tx, cx).await
+    }
+    let (rig, calls) = (Rig::<DB>::new().await?, AtomicU32::new(0));
+    let count = move |_: Note, _: Context| std::future::ready(anyhow::Ok(calls.fetch_add(1, SeqCst)));
+    let handler = rig.outbox.inbox().transactional_after(count, ask_elsewhere::<DB>);
+    let _running = start(rig.runtime(1).subscribe("work", handler)).await?;
+    rig.bus.publish(&note(1)).await?;
+    rig.settled().await?;
+    assert_eq!((rig.dead_letters().await?.len(), rig.effects().await?), (0, vec![1]));
     Ok(())
 }
 
