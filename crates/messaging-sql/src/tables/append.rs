@@ -18,8 +18,7 @@ pub(crate) struct Route {
     /// Empty for all of the topic's queues.
     pub(crate) subscriber: String,
     published: bool,
-    /// A reply does not wait for the disk. It is written ahead of its request's acknowledgement, so a crash that takes
-    /// it back repeats the request.
+    /// A reply does not wait for the disk: replies are best effort, and a caller that gets none times out.
     pub(crate) mode: Mode,
 }
 
