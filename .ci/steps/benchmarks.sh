@@ -6,4 +6,4 @@ cd "$(dirname "$0")/../.."
 for manifest in bench/*/Cargo.toml fuzz/Cargo.toml; do
     cargo fmt --check --manifest-path "$manifest"
 done
-cargo clippy --locked --manifest-path bench/ours/Cargo.toml --features sweep --target-dir target -- -D warnings
+cargo clippy --locked --keep-going --manifest-path bench/ours/Cargo.toml --features sweep --target-dir target -- -D warnings

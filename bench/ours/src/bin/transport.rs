@@ -18,10 +18,13 @@ use tokio::task::JoinHandle;
 
 const TOPIC: &str = "bench.order";
 
+/// What stops a runtime, and its task.
+type Running = (oneshot::Sender<()>, JoinHandle<messaging_runtime::Result<()>>);
+
 struct Ours {
     publisher: Bus,
     consumer: Bus,
-    running: Mutex<Option<(oneshot::Sender<()>, JoinHandle<messaging_runtime::Result<()>>)>>,
+    running: Mutex<Option<Running>>,
 }
 
 async fn record(Placed(order): Placed, cx: Context<Arc<Tally>>) -> Result<(), Infallible> {
