@@ -8,6 +8,7 @@ use std::io;
 use serde::ser::{SerializeMap, SerializeSeq, SerializeStruct, SerializeStructVariant};
 use serde::{Serialize, Serializer};
 
+use crate::envelope::rules::any_byte_in_blocks;
 use crate::json::needs_escape;
 
 const LONG: usize = 32;
@@ -74,7 +75,7 @@ impl<'o, S: Serializer> Serializer for Watched<'o, S> {
 
     #[inline]
     fn serialize_str(self, text: &str) -> Result<S::Ok, S::Error> {
-        let Some(out) = self.1.filter(|_| text.len() >= LONG && is_plain(text)) else {
+        let Some(out) = self.1.filter(|_| text.len() >= LONG && !any_byte_in_blocks::<LONG>(text, needs_escape)) else {
             return self.0.serialize_str(text);
         };
         // Only the serializer can make its `Ok`, so it writes the quotes and the text goes between them.
@@ -190,9 +191,3 @@ container!(
         self.0.serialize_key(key)
     }
 );
-
-/// Looks at whole blocks, which the compiler does in a few vector instructions.
-fn is_plain(text: &str) -> bool {
-    let plain = |block: &[u8; LONG]| !block.iter().fold(false, |found, &byte| found | needs_escape(byte));
-    text.as_bytes().last_chunk().is_some_and(plain) && text.as_bytes().as_chunks().0.iter().all(plain)
-}

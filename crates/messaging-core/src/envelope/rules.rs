@@ -22,10 +22,16 @@ pub(crate) fn is_reserved(name: &str) -> bool {
 /// Tests eight bytes at once. The last eight may overlap the others, which spares a loop over what is left.
 #[inline]
 pub(crate) fn any_byte(text: &str, matches: impl Fn(u8) -> bool) -> bool {
+    any_byte_in_blocks::<8>(text, matches)
+}
+
+/// [`any_byte`] with blocks of another size: larger ones suit text that is known to be long.
+#[inline]
+pub(crate) fn any_byte_in_blocks<const BLOCK: usize>(text: &str, matches: impl Fn(u8) -> bool) -> bool {
     let any = |bytes: &[u8]| bytes.iter().fold(false, |found, &byte| found | matches(byte));
     let bytes = text.as_bytes();
-    match bytes.last_chunk::<8>() {
-        Some(last) => any(last) || bytes.as_chunks::<8>().0.iter().any(|chunk| any(chunk)),
+    match bytes.last_chunk::<BLOCK>() {
+        Some(last) => any(last) || bytes.as_chunks::<BLOCK>().0.iter().any(|chunk| any(chunk)),
         None => any(bytes),
     }
 }
