@@ -14,8 +14,9 @@ fi
 export PATH=$nisshi/bin:$PATH
 
 # One selection of packages and features, so that librdkafka is built once and little else again.
-run() { cargo test --workspace --features orders/kafka,messaging-cli/kafka,soak/kafka "$@"; }
+run() { cargo test --locked --workspace --features orders/kafka,messaging-cli/kafka,soak/kafka "$@"; }
 run --lib -- consumer::checkpoint:: consumer::cursor:: consumer::ledger:: endpoint:: names::tests:: spread::
+run --doc -- messaging-kafka
 run --test kafka
 run --test orders -- kafka
 run --test operating -- kafka::

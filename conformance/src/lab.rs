@@ -180,7 +180,7 @@ impl Lab {
     }
 
     pub(crate) fn largest(&self) -> usize {
-        self.transport.capabilities().largest_message()
+        self.transport.capabilities().max_message_bytes()
     }
 
     /// Publishes messages without keys, in one batch.

@@ -7,8 +7,7 @@
 //! | [`Dashboard`] | The same in a browser, with an outbox and sagas, as an axum `Router`. |
 //!
 //! ```
-//! use messaging_admin::Operator;
-//! use messaging_ports::DeadFilter;
+//! use messaging_admin::{DeadFilter, Operator};
 //!
 //! # #[tokio::main(flavor = "current_thread")] async fn main() -> messaging_core::Result<()> {
 //! # let transport = std::sync::Arc::new(messaging_inmemory::InMemoryTransport::new());
@@ -30,5 +29,8 @@ mod tail;
 
 pub use dashboard::{Access, Dashboard, Permission, Token};
 pub use dead::Chosen;
+pub use messaging_ports::{
+    Body, Cause, DeadFilter, DeadGroup, DeadLetter, DeadReason, QueueStatus, ReplayStream, Start, Upcoming,
+};
 pub use operator::Operator;
 pub use tail::Tail;

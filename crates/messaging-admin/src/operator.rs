@@ -68,7 +68,7 @@ impl Operator {
     }
 
     /// What was published to `topic` at or after `since` and is still retained.
-    pub async fn history(&self, topic: &Topic, since: Timestamp) -> Result<ReplayStream> {
+    pub async fn replay(&self, topic: &Topic, since: Timestamp) -> Result<ReplayStream> {
         let replay = self.transport.replay().ok_or_else(|| self.unsupported("keeps no history to replay"))?;
         Ok(replay.read(topic, since).await?)
     }

@@ -57,7 +57,7 @@ impl Operator {
         subscriber: &Subscriber,
         progress: impl FnMut(u64),
     ) -> Result<u64> {
-        let history = self.history(topic, since).await?;
+        let history = self.replay(topic, since).await?;
         self.queue(topic, subscriber).await?;
         self.send(&Destination::Queue(topic.clone(), subscriber.clone()), history.err_into(), progress).await
     }

@@ -93,9 +93,9 @@ impl Database {
             Address::Postgres(_) => Dialect::Postgres,
             Address::MySql(_) => Dialect::MySql,
         };
-        Ok(OutboxAdmin::migration_script(dialect, &self.options)?
+        Ok(OutboxAdmin::migration_script(dialect, &self.options, 0)?
             + "\n"
-            + &SagaAdmin::migration_script(dialect, &self.options)?)
+            + &SagaAdmin::migration_script(dialect, &self.options, 0)?)
     }
 }
 

@@ -19,7 +19,7 @@ const SCHEMES: [(&str, &str); 7] = [
     ("kafka", "kafka"),
 ];
 
-/// The transport that `url` names, with its default options.
+/// The transport that `url` names, with the default for each option that the URL does not set.
 ///
 /// This checks the URL. The transport reaches its server, or creates its file, when the bus that it is given to is
 /// built. An error never repeats a password.
@@ -52,6 +52,11 @@ fn scheme_of(url: &str) -> Result<&str> {
         (1..=32).contains(&text.len())
             && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte))
     };
+    if url.starts_with("sqlite::memory:") {
+        return Err(invalid(
+            "the SQLite transport needs a file, as in sqlite://bus.db; for a bus in memory use memory://",
+        ));
+    }
     let scheme = url.split_once("://").map(|(scheme, _)| scheme).filter(is_scheme);
     scheme.ok_or_else(|| invalid(format!("the transport's URL has no scheme; begin it with one of {}", known())))
 }

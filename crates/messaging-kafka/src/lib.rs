@@ -21,6 +21,8 @@ mod spread;
 mod transport;
 mod wire;
 
+pub use messaging_core::ExtensionNames;
+pub use messaging_core::binary::ContentMode;
 pub use options::{KafkaOptions, Properties, SaslMechanism};
 pub use transport::KafkaTransport;
 

@@ -17,7 +17,7 @@ use crate::names::check_topic;
 const MAX_SUFFIX_LENGTH: usize = 23;
 
 /// How to use a Kafka cluster. All but `extension_names` can also be given in the URL's query, which wins.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct KafkaOptions {
@@ -129,7 +129,7 @@ impl SaslMechanism {
 }
 
 /// librdkafka settings by name. `Debug` shows only the names, because some values are secrets.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, Eq, PartialEq)]
 #[serde(transparent)]
 pub struct Properties(BTreeMap<String, String>);
 

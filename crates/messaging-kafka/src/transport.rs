@@ -67,7 +67,7 @@ impl Transport for KafkaTransport {
 
     fn capabilities(&self) -> Capabilities {
         let declared = Capabilities::new().with(Capability::Durable).with(Capability::KeyOrder);
-        declared.with(Capability::Broadcast).with_largest_message(wire::largest_message(&self.options))
+        declared.with(Capability::Broadcast).with_max_message_bytes(wire::largest_message(&self.options))
     }
 
     async fn start(&self, node: &Node) -> Result<(), Fault> {

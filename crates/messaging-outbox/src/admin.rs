@@ -32,10 +32,11 @@ impl OutboxAdmin {
         Ok(Self(Arc::new(Tables::open(pool, names, setup).await.map_err(set_up_failed)?)))
     }
 
-    /// The SQL that creates the tables, for those who run migrations themselves.
-    pub fn migration_script(dialect: Dialect, options: &OutboxOptions) -> Result<String> {
+    /// The SQL that takes the tables from version `from` (0 for an empty database) to the one that this release needs,
+    /// for those who run migrations themselves.
+    pub fn migration_script(dialect: Dialect, options: &OutboxOptions, from: i64) -> Result<String> {
         let names = options.namespace(dialect)?;
-        Ok(migrations(dialect).map(|component| component.script(&names, 0) + "\n").join("\n"))
+        Ok(migrations(dialect).map(|component| component.script(&names, from) + "\n").join("\n"))
     }
 
     /// How the outbox stands. Its cost is bounded, whatever the backlog.
@@ -45,7 +46,7 @@ impl OutboxAdmin {
 
     /// Lists up to `limit` dead letters, oldest first, beginning past the one whose [`Entry::id`] is `after`. A page
     /// may be cut short, so only an empty one ends the list.
-    pub async fn dead(&self, after: Option<i64>, limit: usize) -> Result<Vec<DeadRow>> {
+    pub async fn dead_letters(&self, after: Option<i64>, limit: usize) -> Result<Vec<DeadRow>> {
         self.0.dead_rows(after, limit).await.map_err(|error| failed("list its dead letters", error))
     }
 
@@ -57,8 +58,8 @@ impl OutboxAdmin {
 
     /// Moves dead letters to the tail of the outbox, with their message ids and no attempts, and returns how many.
     /// If it is dropped, each is in one place or the other.
-    pub async fn requeue(&self, selection: Selection<'_>) -> Result<u64> {
-        self.0.remove_dead(selection, true).await.map_err(|error| failed("requeue dead letters", error))
+    pub async fn redrive(&self, selection: Selection<'_>) -> Result<u64> {
+        self.0.remove_dead(selection, true).await.map_err(|error| failed("redrive dead letters", error))
     }
 
     /// Deletes dead letters for good, and returns how many. If it is dropped, some may be gone.

@@ -1,24 +1,25 @@
-//! The three databases behind one small object, so that the rest of the crate is not generic.
+//! The three databases behind one trait, so that users see one bound.
 
-use std::marker::PhantomData;
-use std::ops::DerefMut;
-use std::sync::Weak;
-use std::time::Duration;
+use std::sync::Arc;
 
-use async_trait::async_trait;
 use futures::future::BoxFuture;
-use messaging_db::{Backend, LeaseHolder, NamedLease, Term};
-use sqlx::{Connection, Pool, SqlStr, Transaction};
+use messaging_db::Backend;
+use sqlx::{Pool, SqlStr};
 
 use sealed::Driver;
 pub(crate) use sealed::Sql;
 pub use sealed::{Arg, Row};
 
-use crate::guard::{Guarded, Terms};
+use crate::tripwire::Tripwire;
 
 pub(crate) type Heard<'a> = &'a (dyn Fn() + Sync);
 
 /// A database that can hold an outbox: `sqlx::Sqlite`, `sqlx::Postgres` or `sqlx::MySql`, each behind its feature.
+#[diagnostic::on_unimplemented(
+    message = "the outbox cannot use `{Self}`",
+    note = "it takes sqlx's `Sqlite`, `Postgres` and `MySql`, but not `Any`",
+    note = "turn on the feature `sqlite`, `postgres` or `mysql` of messaging-outbox, and of messaging-saga if you use it"
+)]
 pub trait Database: Backend + Driver {}
 
 mod sealed {
@@ -83,8 +84,8 @@ mod sealed {
             Box::pin(async { Ok(()) })
         }
 
-        /// Turns each commit into a rollback for as long as `armed` lives, where the database has a hook for that.
-        fn refuse_commits(_connection: &mut Self::Connection, _armed: Weak<()>) -> BoxFuture<'_, sqlx::Result<()>> {
+        /// Has `wire` watch commits and rollbacks, where the database has hooks for that.
+        fn lay_tripwire(_connection: &mut Self::Connection, _wire: Arc<Tripwire>) -> BoxFuture<'_, sqlx::Result<()>> {
             Box::pin(async { Ok(()) })
         }
 
@@ -164,8 +165,8 @@ driver!(
     fn set_up(connection: &mut Self::Connection) -> BoxFuture<'_, sqlx::Result<()>> {
         messaging_db::sqlite::enable_wal(connection).boxed()
     },
-    fn refuse_commits(connection: &mut Self::Connection, armed: Weak<()>) -> BoxFuture<'_, sqlx::Result<()>> {
-        connection.lock_handle().map_ok(|mut handle| handle.set_commit_hook(move || armed.strong_count() == 0)).boxed()
+    fn lay_tripwire(connection: &mut Self::Connection, wire: Arc<Tripwire>) -> BoxFuture<'_, sqlx::Result<()>> {
+        connection.lock_handle().map_ok(move |mut handle| wire.lay(&mut handle)).boxed()
     }
 );
 
@@ -185,7 +186,8 @@ driver!(
             let mut listener = sqlx::postgres::PgListener::connect_with(&own).await?;
             listener.listen(channel).await?;
             heard();
-            while let Ok(received) = tokio::time::timeout(Duration::from_secs(60), listener.try_recv()).await {
+            while let Ok(received) = tokio::time::timeout(std::time::Duration::from_secs(60), listener.try_recv()).await
+            {
                 received?;
                 heard();
             }
@@ -203,139 +205,3 @@ driver!(
         format!("{}:{}/{}", options.get_host(), options.get_port(), options.get_database().unwrap_or_default())
     }
 );
-
-/// A connection to any of the databases.
-pub(crate) trait Session: Send {
-    /// Runs any number of statements.
-    fn script(&mut self, sql: SqlStr) -> BoxFuture<'_, sqlx::Result<()>>;
-    /// Returns how many rows matched.
-    fn change(&mut self, sql: Sql, arguments: &[Arg<'_>]) -> BoxFuture<'_, sqlx::Result<u64>>;
-    fn query(&mut self, sql: Sql, arguments: &[Arg<'_>]) -> BoxFuture<'_, sqlx::Result<Vec<Box<dyn Row>>>>;
-    fn begin(&mut self, statement: SqlStr) -> BoxFuture<'_, sqlx::Result<Box<dyn Atomic + '_>>>;
-    fn lease<'a>(&'a mut self, lease: &'a NamedLease) -> Box<dyn Leasing + 'a>;
-}
-
-/// A [`Session`] inside a transaction, which a drop rolls back.
-pub(crate) trait Atomic: Session {
-    fn commit<'a>(self: Box<Self>) -> BoxFuture<'a, sqlx::Result<()>>
-    where
-        Self: 'a;
-}
-
-/// A [`NamedLease`] on a [`Session`].
-#[async_trait]
-pub(crate) trait Leasing: Send {
-    async fn acquire(&mut self, holder: &str, length: Duration) -> sqlx::Result<Option<Term>>;
-    async fn renew(&mut self, term: Term, length: Duration) -> sqlx::Result<bool>;
-    async fn release(&mut self, term: Term) -> sqlx::Result<()>;
-    async fn holder(&mut self) -> sqlx::Result<Option<LeaseHolder>>;
-}
-
-/// Makes a [`Session`] of anything that leads to a connection.
-pub(crate) struct On<DB, C>(C, PhantomData<fn() -> DB>);
-
-impl<DB: Database, C: DerefMut<Target = DB::Connection>> On<DB, C> {
-    pub(crate) fn new(connection: C) -> Self {
-        Self(connection, PhantomData)
-    }
-}
-
-impl<DB: Database, C: DerefMut<Target = DB::Connection> + Send> Session for On<DB, C> {
-    fn script(&mut self, sql: SqlStr) -> BoxFuture<'_, sqlx::Result<()>> {
-        DB::run_script(&mut self.0, sql)
-    }
-
-    fn change(&mut self, sql: Sql, arguments: &[Arg<'_>]) -> BoxFuture<'_, sqlx::Result<u64>> {
-        DB::run_change(&mut self.0, sql, arguments)
-    }
-
-    fn query(&mut self, sql: Sql, arguments: &[Arg<'_>]) -> BoxFuture<'_, sqlx::Result<Vec<Box<dyn Row>>>> {
-        DB::run_query(&mut self.0, sql, arguments)
-    }
-
-    fn begin(&mut self, statement: SqlStr) -> BoxFuture<'_, sqlx::Result<Box<dyn Atomic + '_>>> {
-        let connection: &mut DB::Connection = &mut self.0;
-        Box::pin(async move { Ok(Box::new(On::<DB, _>::new(connection.begin_with(statement).await?)) as _) })
-    }
-
-    fn lease<'a>(&'a mut self, lease: &'a NamedLease) -> Box<dyn Leasing + 'a> {
-        Box::new(LeaseOn::<DB> { connection: &mut self.0, lease })
-    }
-}
-
-impl<DB: Database> Atomic for On<DB, Transaction<'_, DB>> {
-    fn commit<'a>(self: Box<Self>) -> BoxFuture<'a, sqlx::Result<()>>
-    where
-        Self: 'a,
-    {
-        Box::pin(self.0.commit())
-    }
-}
-
-impl<DB: Database> Atomic for On<DB, Guarded<DB>> {
-    fn commit<'a>(self: Box<Self>) -> BoxFuture<'a, sqlx::Result<()>>
-    where
-        Self: 'a,
-    {
-        Box::pin(self.0.commit())
-    }
-}
-
-struct LeaseOn<'a, DB: Database> {
-    connection: &'a mut DB::Connection,
-    lease: &'a NamedLease,
-}
-
-#[async_trait]
-impl<DB: Database> Leasing for LeaseOn<'_, DB> {
-    async fn acquire(&mut self, holder: &str, length: Duration) -> sqlx::Result<Option<Term>> {
-        self.lease.acquire::<DB>(self.connection, holder, length).await
-    }
-
-    async fn renew(&mut self, term: Term, length: Duration) -> sqlx::Result<bool> {
-        self.lease.renew::<DB>(self.connection, term, length).await
-    }
-
-    async fn release(&mut self, term: Term) -> sqlx::Result<()> {
-        self.lease.release::<DB>(self.connection, term).await
-    }
-
-    async fn holder(&mut self) -> sqlx::Result<Option<LeaseHolder>> {
-        self.lease.holder::<DB>(self.connection).await
-    }
-}
-
-/// A pool of connections to any of the databases.
-#[async_trait]
-pub(crate) trait Source: Send + Sync {
-    /// A connection that goes back to the pool.
-    async fn borrow(&self) -> sqlx::Result<Box<dyn Session>>;
-    /// A connection that the pool set up, and no longer counts.
-    async fn take(&self) -> sqlx::Result<Box<dyn Session>>;
-    async fn begin(&self, terms: Terms) -> sqlx::Result<Box<dyn Atomic>>;
-    async fn listen(&self, channel: &str, heard: Heard<'_>) -> sqlx::Result<()>;
-    fn is_closed(&self) -> bool;
-}
-
-#[async_trait]
-impl<DB: Database> Source for Pool<DB> {
-    async fn borrow(&self) -> sqlx::Result<Box<dyn Session>> {
-        Ok(Box::new(On::<DB, _>::new(self.acquire().await?)))
-    }
-
-    async fn take(&self) -> sqlx::Result<Box<dyn Session>> {
-        Ok(Box::new(On::<DB, _>::new(Box::new(self.acquire().await?.detach()))))
-    }
-
-    async fn begin(&self, terms: Terms) -> sqlx::Result<Box<dyn Atomic>> {
-        Ok(Box::new(On::<DB, _>::new(Guarded::begin(self, terms).await?)))
-    }
-
-    async fn listen(&self, channel: &str, heard: Heard<'_>) -> sqlx::Result<()> {
-        DB::listen(self, channel, heard).await
-    }
-
-    fn is_closed(&self) -> bool {
-        Pool::is_closed(self)
-    }
-}

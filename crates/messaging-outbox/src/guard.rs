@@ -13,6 +13,7 @@ use messaging_db::Dialect;
 use scopeguard::ScopeGuard;
 use sqlx::{AssertSqlSafe, Pool, SqlSafeStr};
 
+use crate::tripwire::Tripwire;
 use crate::{Database, Isolation, Tx};
 
 /// A wait for a lock or a connection ends as a conflict after this, before it can run into the handler's time limit.
@@ -21,7 +22,6 @@ pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(3);
 const LONGEST_IDLE: Duration = Duration::from_millis(i32::MAX as u64);
 
 /// A savepoint is lost with its transaction.
-const SQLITE_ARM: &str = "SAVEPOINT messaging_inbox";
 const MYSQL_ARM: &str = "SET autocommit = 0; SAVEPOINT messaging_inbox";
 /// MySQL has no settings that end with the transaction.
 const MYSQL_SAVE: &str = "SET @messaging_autocommit = @@autocommit, @messaging_table_wait = @@lock_wait_timeout, \
@@ -86,8 +86,7 @@ impl Terms {
 /// Dropping it rolls back, and leaves the connection as it was.
 pub(crate) struct Guarded<DB: Database> {
     tx: ScopeGuard<Tx<DB>, fn(Tx<DB>)>,
-    /// SQLite commits nothing while this lives.
-    armed: Option<Arc<()>>,
+    armed: Option<Arc<Tripwire>>,
 }
 
 impl<DB: Database> Guarded<DB> {
@@ -104,13 +103,10 @@ impl<DB: Database> Guarded<DB> {
         let tx = pool.begin_with(AssertSqlSafe(terms.opening(DB::DIALECT))).await?;
         let on_drop = if DB::DIALECT == Dialect::MySql { restore_settings } else { drop };
         let mut guarded = Self { tx: scopeguard::guard(tx, on_drop), armed: terms.armed.then(Arc::default) };
-        match (guarded.armed.as_ref().map(Arc::downgrade), DB::DIALECT) {
+        match (guarded.armed.clone(), DB::DIALECT) {
             (None, _) | (_, Dialect::Postgres) => {}
             (Some(_), Dialect::MySql) => run(guarded.tx(), MYSQL_ARM).await?,
-            (Some(armed), Dialect::Sqlite) => {
-                DB::refuse_commits(guarded.tx(), armed).await?;
-                run(guarded.tx(), SQLITE_ARM).await?;
-            }
+            (Some(wire), Dialect::Sqlite) => DB::lay_tripwire(guarded.tx(), wire).await?,
         }
         Ok(guarded)
     }
@@ -130,19 +126,21 @@ impl<DB: Database> Guarded<DB> {
 
     /// Fails if the database has given up on the transaction.
     pub(crate) async fn check(&mut self) -> sqlx::Result<()> {
-        let check = match DB::DIALECT {
-            Dialect::Sqlite => "RELEASE SAVEPOINT messaging_inbox",
-            Dialect::Postgres => "SELECT",
-            Dialect::MySql => "RELEASE SAVEPOINT messaging_inbox; SAVEPOINT messaging_inbox",
-        };
-        if self.armed.is_some() { run(self.tx(), check).await } else { Ok(()) }
+        let Some(wire) = &self.armed else { return Ok(()) };
+        match DB::DIALECT {
+            Dialect::Sqlite if wire.is_tripped() => Err(sqlx::Error::InvalidArgument("SQLite has rolled back".into())),
+            Dialect::Sqlite => Ok(()),
+            Dialect::Postgres => run(self.tx(), "SELECT").await,
+            Dialect::MySql => run(self.tx(), "RELEASE SAVEPOINT messaging_inbox; SAVEPOINT messaging_inbox").await,
+        }
     }
 
     pub(crate) async fn commit(mut self) -> sqlx::Result<()> {
-        let check = self.armed.take().map_or("", |_| "RELEASE SAVEPOINT messaging_inbox; ");
         if DB::DIALECT != Dialect::MySql {
+            self.armed.iter().for_each(|wire| wire.release());
             return ScopeGuard::into_inner(self.tx).commit().await;
         }
+        let check = if self.armed.is_some() { "RELEASE SAVEPOINT messaging_inbox; " } else { "" };
         run(self.tx(), AssertSqlSafe(format!("{check}COMMIT; {MYSQL_RESTORE}"))).await?;
         // sqlx now rolls back nothing, on its way to the pool.
         drop(ScopeGuard::into_inner(self.tx));

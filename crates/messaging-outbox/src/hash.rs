@@ -1,5 +1,7 @@
 //! Short stand-ins for names and keys. They are stored, so they must never change.
 
+use std::hash::Hasher;
+
 use messaging_core::Destination;
 use sha2::{Digest, Sha256};
 
@@ -24,8 +26,9 @@ impl LineId {
 
 /// FNV-1a.
 pub(crate) fn fnv(text: &str) -> i64 {
-    let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-    text.bytes().fold(0xcbf2_9ce4_8422_2325, step).cast_signed()
+    let mut hasher = fnv::FnvHasher::default();
+    hasher.write(text.as_bytes());
+    hasher.finish().cast_signed()
 }
 
 /// Names one message within a scope, in a size that every database can index.

@@ -25,8 +25,10 @@ mod options;
 mod outbox;
 mod recurring;
 mod relay;
+mod session;
 mod shared;
 mod tables;
+mod tripwire;
 
 pub use admin::{Count, DeadRow, Entry, OutboxAdmin, OutboxStatus, ScheduledRow, Selection};
 pub use database::Database;

@@ -3,6 +3,7 @@ use std::time::Duration;
 use messaging_core::{Error, ErrorKind, Result};
 use messaging_db::{Dialect, Namespace, Setup};
 use messaging_ports::DEFAULT_LEASE;
+use messaging_runtime::extend::Backoff;
 use serde::{Deserialize, Deserializer};
 
 use crate::error::set_up_failed;
@@ -12,8 +13,7 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const CENTURY: Duration = Duration::from_secs(36_500 * DAY.as_secs());
 
 /// An outbox's settings. They are checked when it is opened.
-#[derive(Clone, Debug, Deserialize, Eq, PartialEq)]
-#[serde(remote = "Self", default, deny_unknown_fields)]
+#[derive(Clone, Debug, Eq, PartialEq)]
 #[non_exhaustive]
 pub struct OutboxOptions {
     /// What the tables' names begin with: `messaging_`. Outboxes in one database need different prefixes if they use
@@ -24,26 +24,20 @@ pub struct OutboxOptions {
     /// Whether opening creates the tables (the default) or only checks them.
     pub setup: Setup,
     /// The longest pause between two looks for new rows: 1 s.
-    #[serde(with = "humantime_serde")]
     pub poll_interval: Duration,
     /// Rows in a batch, from 1 to 1,000. By default it grows with the backlog.
     pub batch_size: Option<usize>,
     /// How many refusals make a message a dead letter: 10.
     pub attempts: u32,
     /// The wait after a first refusal, which doubles with each further one: 5 s.
-    #[serde(with = "humantime_serde")]
     pub retry_delay: Duration,
     /// The longest wait after a refusal: 5 min.
-    #[serde(with = "humantime_serde")]
     pub max_retry_delay: Duration,
     /// How long dispatched rows are kept: 1 day. Zero deletes them at once.
-    #[serde(with = "humantime_serde")]
     pub retention: Duration,
     /// How long the inbox remembers a handled message: 7 days.
-    #[serde(with = "humantime_serde")]
     pub inbox_retention: Duration,
     /// How soon another relay takes over from one that was killed. By default it is the runtime's lease, 15 s.
-    #[serde(with = "humantime_serde")]
     pub lease: Option<Duration>,
     /// Accepts a transport that loses its messages in a crash, such as the one in memory.
     pub allow_non_durable: bool,
@@ -68,11 +62,34 @@ impl Default for OutboxOptions {
     }
 }
 
+#[derive(Deserialize)]
+#[serde(remote = "OutboxOptions", default = "OutboxOptions::default", deny_unknown_fields)]
+struct OutboxKeys {
+    table_prefix: String,
+    schema: Option<String>,
+    setup: Setup,
+    #[serde(with = "humantime_serde")]
+    poll_interval: Duration,
+    batch_size: Option<usize>,
+    attempts: u32,
+    #[serde(with = "humantime_serde")]
+    retry_delay: Duration,
+    #[serde(with = "humantime_serde")]
+    max_retry_delay: Duration,
+    #[serde(with = "humantime_serde")]
+    retention: Duration,
+    #[serde(with = "humantime_serde")]
+    inbox_retention: Duration,
+    #[serde(with = "humantime_serde")]
+    lease: Option<Duration>,
+    allow_non_durable: bool,
+}
+
 // Few formats say which key held a bad value, so the path is tracked here.
 impl<'de> Deserialize<'de> for OutboxOptions {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let mut track = serde_path_to_error::Track::new();
-        Self::deserialize(serde_path_to_error::Deserializer::new(deserializer, &mut track))
+        OutboxKeys::deserialize(serde_path_to_error::Deserializer::new(deserializer, &mut track))
             .map_err(|error| serde::de::Error::custom(format_args!("outbox option `{}`: {error}", track.path())))
     }
 }
@@ -111,8 +128,8 @@ impl OutboxOptions {
 
     /// The wait after a message's `attempts`th refusal, or `None` if that was its last.
     pub(crate) fn delay_after(&self, attempts: u32) -> Option<Duration> {
-        let doubled = self.retry_delay.saturating_mul(2u32.saturating_pow(attempts.saturating_sub(1)));
-        (attempts < self.attempts).then(|| doubled.min(self.max_retry_delay))
+        (attempts < self.attempts)
+            .then(|| Backoff::new(self.retry_delay, self.max_retry_delay).delay_with(attempts, 0.0))
     }
 }
 

@@ -9,8 +9,8 @@ use messaging_runtime::extend::{self, Prepared, Registration, Sink};
 use messaging_runtime::{Bus, Context, Publish, Recipient};
 use sqlx::{Pool, Transaction};
 
-use crate::database::On;
 use crate::error::commit_failed;
+use crate::session::On;
 use crate::shared::Shared;
 use crate::{Database, Inbox, Monitor, OutboxAdmin, OutboxOptions, Relay, Relayed, TxHandler};
 
@@ -115,6 +115,7 @@ impl<DB: Database> Outbox<DB> {
 
     /// The task that sends this outbox's messages. Some process must run one.
     pub fn relay(&self) -> Relay {
+        self.shared.has_relay.store(true, std::sync::atomic::Ordering::Relaxed);
         Relay(self.shared.clone())
     }
 

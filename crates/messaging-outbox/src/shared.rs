@@ -12,13 +12,13 @@ use messaging_runtime::extend::{Prepared, report_stored};
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, sleep};
 
-use crate::database::Session;
 use crate::error::failed;
 use crate::guard::Terms;
 use crate::hash::LineId;
 use crate::inbox::blame::Mishaps;
 use crate::recurring::roll::LatestRoll;
 use crate::relay::signals::Signals;
+use crate::session::Session;
 use crate::tables::Tables;
 use crate::{Isolation, OutboxOptions};
 
@@ -38,6 +38,8 @@ pub(crate) struct Shared {
     pub(crate) schedules: LatestRoll,
     /// Whether a check for a missing relay is pending.
     pub(crate) watching: AtomicBool,
+    /// Whether the program has asked for a relay.
+    pub(crate) has_relay: AtomicBool,
     announcement_waits: AtomicBool,
     announcing: Mutex<()>,
 }
@@ -58,6 +60,7 @@ impl Shared {
             mishaps: Mishaps::default(),
             schedules: LatestRoll::default(),
             watching: AtomicBool::new(false),
+            has_relay: AtomicBool::new(false),
             announcement_waits: AtomicBool::new(false),
             announcing: Mutex::default(),
         }

@@ -91,20 +91,20 @@ pub enum Capability {
 /// ```
 /// use messaging_ports::{Capabilities, Capability};
 ///
-/// let declared = Capabilities::new().with(Capability::KeyOrder).with_largest_message(1 << 20);
+/// let declared = Capabilities::new().with(Capability::KeyOrder).with_max_message_bytes(1 << 20);
 /// assert!(declared.has(Capability::KeyOrder) && !declared.has(Capability::Durable));
 /// ```
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct Capabilities {
     declared: u32,
-    largest_message: usize,
+    max_message_bytes: usize,
     overlap_from: usize,
 }
 
 impl Capabilities {
     /// No capabilities, and the general limit on size.
     pub const fn new() -> Self {
-        Self { declared: 0, largest_message: limits::MAX_MESSAGE_BYTES, overlap_from: 100 }
+        Self { declared: 0, max_message_bytes: limits::MAX_MESSAGE_BYTES, overlap_from: 100 }
     }
 
     /// Declares a capability.
@@ -121,8 +121,8 @@ impl Capabilities {
 
     /// Sets the largest [`Envelope::size`](messaging_core::Envelope::size) that is accepted, up to the general limit.
     #[must_use]
-    pub fn with_largest_message(self, bytes: usize) -> Self {
-        Self { largest_message: bytes.min(limits::MAX_MESSAGE_BYTES), ..self }
+    pub fn with_max_message_bytes(self, bytes: usize) -> Self {
+        Self { max_message_bytes: bytes.min(limits::MAX_MESSAGE_BYTES), ..self }
     }
 
     /// Sets how many waiting messages make a batch that the bus sends beside one in flight, and not after it.
@@ -139,8 +139,8 @@ impl Capabilities {
     }
 
     /// The largest [`Envelope::size`](messaging_core::Envelope::size) that is accepted.
-    pub const fn largest_message(self) -> usize {
-        self.largest_message
+    pub const fn max_message_bytes(self) -> usize {
+        self.max_message_bytes
     }
 
     /// What [`with_overlap_from`](Self::with_overlap_from) sets.

@@ -97,7 +97,10 @@ mod tests {
 
     #[test]
     fn a_bad_option_is_named() {
-        for pair in ["lanes=0", "lane=2", "retention=soon", "content_mode=xml", "ca_file=/ca.pem", "prefix=a+b"] {
+        let endless = "timeout=18446744073709551615";
+        for pair in
+            ["lanes=0", "lane=2", "retention=soon", "content_mode=xml", "ca_file=/ca.pem", "prefix=a+b", endless]
+        {
             let error = parse(&format!("amqp://broker?{pair}")).err().unwrap();
             assert!(error.message().contains(&format!("`{}`", pair.split_once('=').unwrap().0)), "{error}");
         }

@@ -24,6 +24,8 @@ mod transport;
 mod unacked;
 mod wire;
 
+pub use messaging_core::ExtensionNames;
+pub use messaging_core::binary::ContentMode;
 pub use options::RabbitMqOptions;
 pub use transport::RabbitMqTransport;
 

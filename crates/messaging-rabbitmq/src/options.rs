@@ -10,7 +10,7 @@ use serde::Deserialize;
 use crate::layout::LONGEST_TTL;
 
 /// Settings of the RabbitMQ transport. All but `extension_names` can also be given in the URL's query, which wins.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct RabbitMqOptions {
@@ -33,7 +33,7 @@ pub struct RabbitMqOptions {
     pub retention: Duration,
     /// The broker's `max_message_size`. Default 16 MiB.
     pub max_message_bytes: usize,
-    /// How long to wait for an answer from the broker. Default 30 seconds.
+    /// How long to wait for an answer from the broker, up to a day. Default 30 seconds.
     #[serde(with = "humantime_serde")]
     pub timeout: Duration,
     /// The broker takes back a frozen process's messages after two to three times this. Default 5 seconds.
@@ -110,7 +110,7 @@ impl RabbitMqOptions {
                 "it must be from a millisecond to ten years",
             ),
             ("max_message_bytes", self.max_message_bytes >= 1024, "it must be at least 1024"),
-            ("timeout", !self.timeout.is_zero(), "it must be above zero"),
+            ("timeout", (1..=86_400_000).contains(&self.timeout.as_millis()), "it must be from a millisecond to a day"),
             ("heartbeat", (1..=3600).contains(&self.heartbeat.as_secs()), "it must be from a second to an hour"),
             ("key_file", self.cert_file.is_some() == self.key_file.is_some(), "give it together with `cert_file`"),
         ];

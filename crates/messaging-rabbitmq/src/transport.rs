@@ -70,7 +70,7 @@ impl Transport for RabbitMqTransport {
             .with(Capability::KeyOrder)
             .with(Capability::Broadcast)
             .with_overlap_from(OVERLAP_FROM)
-            .with_largest_message(self.endpoint.options.max_message_bytes)
+            .with_max_message_bytes(self.endpoint.options.max_message_bytes)
     }
 
     async fn start(&self, node: &Node) -> Result<(), Fault> {

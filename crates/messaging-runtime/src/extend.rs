@@ -50,18 +50,23 @@ pub fn report_stored<'a>(bus: &Bus, messages: impl IntoIterator<Item = &'a Prepa
     bus.report_stored(messages.into_iter().map(|prepared| (&prepared.to, &prepared.message, result)));
 }
 
+// The rest is for the outbox and sagas, which are pinned to this version.
+
 /// Adds the answer to a request to the handler's outgoing buffer, if the request has a reply address. Only an
 /// attempt's first answer counts, so a handler form that stores the buffer itself can call this beforehand.
+#[doc(hidden)]
 pub fn reply<S, R: Message>(context: &Context<S>, reply: &R) -> Result<()> {
     context.delivery().reply(reply)
 }
 
 /// How many messages are in the handler's outgoing buffer. Earlier handlers of the subscription may have put some there.
+#[doc(hidden)]
 pub fn outgoing_len(delivery: &Delivery) -> usize {
     delivery.outgoing().len()
 }
 
 /// Takes the handler's outgoing buffer from position `from` on. Storing these is then up to the caller.
+#[doc(hidden)]
 pub fn take_outgoing(delivery: &Delivery, from: usize) -> Vec<Prepared> {
     let mut outgoing = delivery.outgoing();
     let from = from.min(outgoing.len());
@@ -69,11 +74,13 @@ pub fn take_outgoing(delivery: &Delivery, from: usize) -> Vec<Prepared> {
 }
 
 /// How long one call of this delivery's handlers may take.
+#[doc(hidden)]
 pub fn handler_timeout(delivery: &Delivery) -> std::time::Duration {
     delivery.route().plan.settings.handler_timeout
 }
 
 /// The time by the bus's clock, which under the test kit follows tokio's.
+#[doc(hidden)]
 pub fn now(bus: &Bus) -> Timestamp {
     bus.now()
 }

@@ -36,6 +36,7 @@
 mod backoff;
 mod bus;
 mod context;
+mod delivery;
 mod driver;
 pub mod extend;
 mod handler;
@@ -50,7 +51,8 @@ mod telemetry;
 pub mod testing;
 
 pub use bus::{Bus, BusBuilder, IntoTransport, Publish, Recipient, Sent};
-pub use context::{Context, Delivery, Mode};
+pub use context::Context;
+pub use delivery::{Delivery, Mode};
 pub use handler::{BatchOutcome, IntoHandler, batch};
 pub use host::{
     Component, ComponentKind, Health, Runtime, RuntimeBuilder, RuntimeHandle, Status, SubscriptionInfo, Task,
@@ -66,6 +68,7 @@ pub use messaging_ports::{Attach, ScheduleToken, Start};
 pub use options::{BusOptions, RetryOptions, RetryPolicy, RuntimeOptions, SubscriptionOptions};
 pub use scope::Scope;
 pub use subscription::Subscription;
+pub use tokio_util::sync::CancellationToken;
 
 // A glob, so that the derive above takes the place of core's while the trait of that name comes through.
 pub use message_trait::*;

@@ -93,9 +93,10 @@ impl SagaAdmin {
         Ok(Self { pool: Arc::new(pool), names })
     }
 
-    /// The SQL that creates the table, for those who run migrations themselves.
-    pub fn migration_script(dialect: Dialect, options: &OutboxOptions) -> Result<String> {
-        Ok(table::migrations(dialect).script(&extend::namespace(options, dialect)?, 0) + "\n")
+    /// The SQL that takes the table from version `from` (0 for an empty database) to the one that this release needs,
+    /// for those who run migrations themselves.
+    pub fn migration_script(dialect: Dialect, options: &OutboxOptions, from: i64) -> Result<String> {
+        Ok(table::migrations(dialect).script(&extend::namespace(options, dialect)?, from) + "\n")
     }
 
     /// The sagas that have instances, by name.
@@ -136,7 +137,7 @@ impl SagaAdmin {
     }
 
     /// One instance, with all of its state.
-    pub async fn show(&self, saga: &str, id: &str) -> Result<Option<SagaRow>> {
+    pub async fn find(&self, saga: &str, id: &str) -> Result<Option<SagaRow>> {
         let select = format!("SELECT {COLUMNS}, state FROM {{p}}sagas WHERE saga = ? AND id = ?");
         Ok(self.select(&select, &[Text(saga), Text(id)], saga_row).await?.pop())
     }

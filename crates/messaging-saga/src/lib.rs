@@ -71,6 +71,7 @@ mod timeouts;
 
 pub use admin::{SagaAdmin, SagaFilter, SagaRow, SagaSummary};
 pub use definition::{Definition, Saga, StepResult};
+pub use messaging_outbox::Dialect;
 pub use messaging_ports::Due;
 pub use sagas::{Instance, Sagas};
 pub use step::Step;

@@ -88,6 +88,15 @@ impl Step {
     }
 
     /// [`set_timeout`](Self::set_timeout) for a point in time.
+    ///
+    /// ```
+    /// # use messaging_saga::{Due, Step};
+    /// # #[derive(serde::Serialize, serde::Deserialize, messaging_runtime::Message)] struct CheckOut;
+    /// let (mut step, noon) = (Step::new(), "2030-01-01T12:00:00Z".parse()?);
+    /// step.set_timeout_at(noon, CheckOut);
+    /// assert!(matches!(step.timeout::<CheckOut>(), Some((Due::At(time), _)) if time == noon));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn set_timeout_at<T: Message>(&mut self, time: Timestamp, message: T) {
         self.set_timer::<T>(Some((Due::At(time), Box::new(message))));
     }

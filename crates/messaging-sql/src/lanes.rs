@@ -1,5 +1,7 @@
 //! Which lane a message is in, and which consumer has a lane. The numbers are part of the stored format.
 
+use std::hash::Hasher;
+
 use messaging_core::Envelope;
 
 /// Keys are spread over the lanes below this number.
@@ -16,9 +18,9 @@ pub(crate) fn lane_of(envelope: &Envelope) -> usize {
 
 /// FNV-1a, mixed so that each bit depends on all of the text. Every release must compute the same value.
 pub(crate) fn stable_hash(parts: &[&str]) -> u64 {
-    let bytes = parts.iter().flat_map(|part| part.bytes());
-    let hash =
-        bytes.fold(0xcbf2_9ce4_8422_2325, |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
+    let mut hasher = fnv::FnvHasher::default();
+    parts.iter().for_each(|part| hasher.write(part.as_bytes()));
+    let hash = hasher.finish();
     let hash = (hash ^ (hash >> 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     hash ^ (hash >> 32)
 }

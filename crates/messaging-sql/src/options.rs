@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer};
 const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 
 /// Settings of an [`SqlTransport`](crate::SqlTransport).
-#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct SqlOptions {

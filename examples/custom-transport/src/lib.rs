@@ -78,7 +78,7 @@ impl Transport for ShelfTransport {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities::new().with(Capability::KeyOrder).with_largest_message(LARGEST_MESSAGE)
+        Capabilities::new().with(Capability::KeyOrder).with_max_message_bytes(LARGEST_MESSAGE)
     }
 
     async fn start(&self, _: &Node) -> Result<(), Fault> {

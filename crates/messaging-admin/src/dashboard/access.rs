@@ -49,7 +49,7 @@ pub enum Permission {
     Denied,
     /// See every page, payloads included.
     Look,
-    /// Also redrive, purge and requeue.
+    /// Also redrive and purge.
     Change,
 }
 

@@ -80,7 +80,7 @@ impl Dashboard {
             .route("/dead/redrive", post(dead::redrive))
             .route("/dead/purge", get(dead::confirm_purge).post(dead::purge))
             .route("/outbox", get(outbox::page))
-            .route("/outbox/requeue", post(outbox::requeue))
+            .route("/outbox/redrive", post(outbox::redrive))
             .route("/scheduled", get(scheduled::page))
             .route("/sagas", get(sagas::list))
             .route("/sagas/instance", get(sagas::instance))

@@ -53,9 +53,9 @@ pub(super) async fn page(visit: Visit, Asked(place): Asked<Place>, Asked(done): 
     let Some(outbox) = &visit.app.parts.outbox else {
         return Content::new("Outbox", &NoDatabase { title: "Outbox", has_outbox: false });
     };
-    let (status, dead) = tokio::try_join!(outbox.status(), outbox.dead(place.after, ROWS_PER_PAGE))?;
+    let (status, dead) = tokio::try_join!(outbox.status(), outbox.dead_letters(place.after, ROWS_PER_PAGE))?;
     let last = dead.last().map(|row| row.entry.id);
-    let has_more = last.is_some() && !outbox.dead(last, 1).await?.is_empty();
+    let has_more = last.is_some() && !outbox.dead_letters(last, 1).await?.is_empty();
     let page = Page {
         visit: &visit,
         notice: done.notice(),
@@ -74,11 +74,11 @@ pub(super) struct Which {
     all: bool,
 }
 
-pub(super) async fn requeue(visit: Visit, Asked(which): Asked<Which>) -> Answer<Redirect> {
+pub(super) async fn redrive(visit: Visit, Asked(which): Asked<Which>) -> Answer<Redirect> {
     let none = || Problem::new(StatusCode::NOT_FOUND, "No outbox", "This dashboard was started without one.");
     let outbox = visit.app.parts.outbox.clone().ok_or_else(none)?;
-    let requeue = async move {
-        outbox.requeue(if which.all { Selection::All } else { Selection::Ids(which.row.as_slice()) }).await
+    let redrive = async move {
+        outbox.redrive(if which.all { Selection::All } else { Selection::Ids(which.row.as_slice()) }).await
     };
-    visit.change("/outbox?requeued=", requeue).await
+    visit.change("/outbox?redriven=", redrive).await
 }

@@ -218,12 +218,11 @@ pub(super) async fn not_found() -> Problem {
 pub(super) struct Done {
     redriven: Option<u64>,
     purged: Option<u64>,
-    requeued: Option<u64>,
 }
 
 impl Done {
     pub(super) fn notice(&self) -> Option<String> {
-        let changes = [("Redrove", self.redriven), ("Purged", self.purged), ("Requeued", self.requeued)];
+        let changes = [("Redrove", self.redriven), ("Purged", self.purged)];
         changes
             .into_iter()
             .find_map(|(verb, count)| Some(format!("{verb} {}.", display::counted(count?, "dead letter"))))

@@ -78,7 +78,7 @@ struct Instance<'a> {
 pub(super) async fn instance(visit: Visit, Asked(search): Asked<Search>) -> Answer {
     let missing = || Problem::new(StatusCode::NOT_FOUND, "No such instance", "It never began, or finished long ago.");
     let admin = visit.app.parts.sagas.as_ref().ok_or_else(missing)?;
-    let row = admin.show(&search.saga, &search.id).await?.ok_or_else(missing)?;
+    let row = admin.find(&search.saga, &search.id).await?.ok_or_else(missing)?;
     let (facts, state) = (display::saga_facts(&row), display::payload(row.state.as_bytes()));
     Content::new("Saga", &Instance { visit: &visit, facts, state })
 }

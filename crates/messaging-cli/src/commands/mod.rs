@@ -38,7 +38,7 @@ pub(crate) enum Command {
     /// Find, read, redrive or purge dead letters.
     #[command(subcommand)]
     Dead(dead::Command),
-    /// Look into the outbox in --database, or requeue or purge its dead letters.
+    /// Look into the outbox in --database, or redrive or purge its dead letters.
     #[command(subcommand)]
     Outbox(outbox::Command),
     /// Look into the sagas in --database.

@@ -15,7 +15,8 @@ pub(crate) enum Command {
     /// List the messages that the relay gave up on, oldest first.
     Dead(Limit),
     /// Move dead letters to the tail of the outbox, with the same ids and no attempts.
-    Requeue(Rows),
+    #[command(visible_alias = "requeue")]
+    Redrive(Rows),
     /// Delete dead letters for good.
     Purge {
         #[command(flatten)]
@@ -47,9 +48,9 @@ impl Command {
         let (verb, count) = match self {
             Self::Status => return status(&outbox, output).await,
             Self::Dead(limit) => return dead(&outbox, &limit, output).await,
-            Self::Requeue(rows) => {
-                let _spinner = spinner("Requeueing");
-                ("Requeued", outbox.requeue(rows.selection()).await?)
+            Self::Redrive(rows) => {
+                let _spinner = spinner("Redriving");
+                ("Redrove", outbox.redrive(rows.selection()).await?)
             }
             Self::Purge { rows, consent } => {
                 let which =
@@ -85,7 +86,7 @@ async fn dead(outbox: &OutboxAdmin, limit: &Limit, output: Output) -> Result<()>
     let headings = ["Row", "Died", "Destination", "Id", "Attempts", "Error"];
     let (mut list, mut after) = (output.list(&headings, limit.of(output)).numbers([0, 4]), None);
     while list.wanted() > 0 {
-        let page = outbox.dead(after, list.wanted()).await?;
+        let page = outbox.dead_letters(after, list.wanted()).await?;
         let Some(last) = page.last() else { break };
         after = Some(last.entry.id);
         for dead in page {

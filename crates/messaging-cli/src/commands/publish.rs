@@ -36,7 +36,8 @@ impl Command {
     pub(crate) async fn run(self, target: &Target, output: Output) -> Result<()> {
         let operator = target.operator().await?;
         let (topic, is_plain) = (self.topic.clone(), self.ty.is_some());
-        let (mut spool, total) = check(self.events(operator.transport().capabilities().largest_message())?, is_plain)?;
+        let (mut spool, total) =
+            check(self.events(operator.transport().capabilities().max_message_bytes())?, is_plain)?;
         let unreadable = |error| Error::new(ErrorKind::Storage, format!("cannot read the temporary file: {error}"));
         let envelopes = std::iter::from_fn(|| read(&mut spool).map_err(unreadable).transpose());
         let (to, bar) = (Destination::Topic(topic.clone()), terminal::progress("Publishing", Some(total)));

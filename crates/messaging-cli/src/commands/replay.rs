@@ -33,7 +33,7 @@ impl Command {
             let sentence = format!("Delivered {} again to {subscriber}.", counted(sent, "message"));
             return output.outcome(sentence, json!({ "replayed": sent }));
         }
-        let (mut history, mut is_empty) = (operator.history(&topic, since).await?, true);
+        let (mut history, mut is_empty) = (operator.replay(&topic, since).await?, true);
         while let Some(envelope) = history.try_next().await.map_err(Error::from)? {
             output.event(&Body::Envelope(envelope))?;
             is_empty = false;

@@ -41,7 +41,7 @@ impl Command {
                 list(&sagas, filter, &limit, output).await
             }
             Self::Show { saga, id } => {
-                show(&sagas.show(&saga, &id).await?.ok_or(Stop::NotFound("no such saga instance"))?, output)
+                show(&sagas.find(&saga, &id).await?.ok_or(Stop::NotFound("no such saga instance"))?, output)
             }
         }
     }

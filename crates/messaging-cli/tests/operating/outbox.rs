@@ -12,18 +12,18 @@ use crate::rig::{Cli, Dashboard, order};
 
 pub(crate) async fn on_sqlite() -> Result<()> {
     let cli = Cli::on_sqlite();
-    refused_messages_are_seen_and_requeued::<Sqlite>(Cli { database: cli.sqlite_url("shop.db"), ..cli }).await
+    refused_messages_are_seen_and_redriven::<Sqlite>(Cli { database: cli.sqlite_url("shop.db"), ..cli }).await
 }
 
 pub(crate) async fn on_postgres() -> Result<()> {
     let database = postgres::database().await?;
-    refused_messages_are_seen_and_requeued::<Postgres>(Cli { database: database.url().into(), ..Cli::on_sqlite() })
+    refused_messages_are_seen_and_redriven::<Postgres>(Cli { database: database.url().into(), ..Cli::on_sqlite() })
         .await
 }
 
 pub(crate) async fn on_mariadb() -> Result<()> {
     let database = mariadb::database().await?;
-    refused_messages_are_seen_and_requeued::<MySql>(Cli { database: database.url().into(), ..Cli::on_sqlite() }).await
+    refused_messages_are_seen_and_redriven::<MySql>(Cli { database: database.url().into(), ..Cli::on_sqlite() }).await
 }
 
 /// An outbox that holds four messages for a queue that does not exist, and one for tomorrow.
@@ -43,7 +43,7 @@ pub(crate) async fn misaddressed<DB: Database>(cli: &Cli) -> Result<Outbox<DB>> 
     Ok(outbox)
 }
 
-async fn refused_messages_are_seen_and_requeued<DB: Database>(cli: Cli) -> Result<()> {
+async fn refused_messages_are_seen_and_redriven<DB: Database>(cli: Cli) -> Result<()> {
     let outbox = misaddressed::<DB>(&cli).await?;
     let status = || cli.json("outbox status").remove(0);
     let before = status();
@@ -61,12 +61,12 @@ async fn refused_messages_are_seen_and_requeued<DB: Database>(cli: Cli) -> Resul
     assert!(dashboard.get("/").1.contains("4 dead letters") && dashboard.get("/scheduled").1.contains("pickup-due"));
 
     cli.ok("subscriber create parcels depot.labels");
-    cli.fails("outbox requeue", 2, "ROW");
-    assert_eq!(cli.ok(&format!("outbox requeue {}", dead[0]["row"])), "Requeued 1 dead letter.\n");
-    assert_eq!(dashboard.post("/outbox", &format!("/outbox/requeue?row={}", dead[1]["row"])), 303);
+    cli.fails("outbox redrive", 2, "ROW");
+    assert_eq!(cli.ok(&format!("outbox redrive {}", dead[0]["row"])), "Redrove 1 dead letter.\n");
+    assert_eq!(dashboard.post("/outbox", &format!("/outbox/redrive?row={}", dead[1]["row"])), 303);
     cli.fails("outbox purge --all", 1, "Delete every dead letter of the outbox for good");
     assert_eq!(cli.json(&format!("outbox purge {} --yes", dead[2]["row"])), [json!({ "purged": 1 })]);
-    assert_eq!(cli.json("outbox requeue --all"), [json!({ "requeued": 1 })]);
+    assert_eq!(cli.json("outbox redrive --all"), [json!({ "redriven": 1 })]);
     cli.until("depot.labels", "waiting", 3).await;
     cli.fails("outbox requeue --all", 4, "no dead letter");
     Ok(())

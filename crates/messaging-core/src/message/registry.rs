@@ -45,11 +45,6 @@ impl Registry {
         }
     }
 
-    /// Like [`get`](Self::get), for keeping.
-    pub fn resolve<M: Message>(&self) -> Result<Arc<MessageType<M>>> {
-        self.get().cloned()
-    }
-
     /// The settled form of `M`, only if it was given to [`RegistryBuilder::message`].
     pub fn registered<M: Message>(&self) -> Result<Arc<MessageType<M>>> {
         let entry = self.types.get::<Entry<M>>().filter(|entry| entry.registered);

@@ -80,21 +80,6 @@ impl Address {
         Ok(Self { scheme: scheme.into(), destination })
     }
 
-    /// `{scheme}://topic/{topic}`.
-    pub fn for_topic(scheme: &str, topic: Topic) -> Result<Self> {
-        Self::new(scheme, Destination::Topic(topic))
-    }
-
-    /// `{scheme}://queue/{topic}/{subscriber}`.
-    pub fn for_queue(scheme: &str, topic: Topic, subscriber: Subscriber) -> Result<Self> {
-        Self::new(scheme, Destination::Queue(topic, subscriber))
-    }
-
-    /// `{scheme}://dead/{topic}/{subscriber}`.
-    pub fn for_dead(scheme: &str, topic: Topic, subscriber: Subscriber) -> Result<Self> {
-        Self::new(scheme, Destination::Dead(topic, subscriber))
-    }
-
     /// `{scheme}://reply/{instance}`.
     pub fn for_reply(scheme: &str, instance: InstanceId) -> Result<Self> {
         Self::new(scheme, Destination::Reply(instance))

@@ -203,6 +203,12 @@ impl From<&Topic> for Source {
 impl Subscriber {
     /// Joins two parts, each `[a-z0-9][a-z0-9_-]{0,47}`.
     pub fn new(service: &str, subscription: &str) -> Result<Self> {
+        let service = Service::new(service)?;
+        if !is_word(subscription, 48, false) {
+            let rule = "use 1 to 48 of a-z, 0-9, `_` and `-`, starting with a letter or digit";
+            let problem = format!("{} is not a valid subscription name: {rule}", Quoted(subscription));
+            return Err(Error::new(ErrorKind::InvalidName, problem));
+        }
         format!("{service}.{subscription}").parse()
     }
 

@@ -74,6 +74,8 @@ fn extensions_keep_their_types() {
     ];
     assert_eq!(envelope.extensions().collect::<Vec<_>>(), expected);
     assert_eq!((envelope.extension("s").unwrap().as_i64(), envelope.extension("id")), (Some(7), None));
+    let values = [ExtensionValue::Boolean(true), ExtensionValue::String("false"), ExtensionValue::String("1")];
+    assert_eq!(values.map(ExtensionValue::as_bool), [Some(true), Some(false), None]);
 }
 
 #[test]

@@ -1,5 +1,5 @@
 use messaging_core::ErrorKind::{InvalidAddress, InvalidName, InvalidTopic};
-use messaging_core::{Address, Identity, InstanceId, Service, Source, Subscriber, Topic};
+use messaging_core::{Address, Destination, Identity, InstanceId, Service, Source, Subscriber, Topic};
 use proptest::prelude::*;
 
 use crate::assert_refused;
@@ -54,13 +54,26 @@ fn a_topic_is_derived_from_an_identity() {
 }
 
 #[test]
+fn the_bad_part_of_a_subscriber_is_named() {
+    let refusal = |service, subscription| Subscriber::new(service, subscription).unwrap_err().message().to_owned();
+    assert!(refusal("desk", "desk.pickups").starts_with("`desk.pickups` is not a valid subscription name"));
+    assert!(refusal("Desk", "pickups").starts_with("`Desk` is not a valid service"));
+}
+
+#[test]
 fn addresses_have_four_forms() {
     let topic = || Topic::new("shop.orders.order-placed").unwrap();
     let subscriber = || Subscriber::new("billing", "invoices").unwrap();
     let forms = [
-        (Address::for_topic("amqp", topic()), "amqp://topic/shop.orders.order-placed"),
-        (Address::for_queue("amqp", topic(), subscriber()), "amqp://queue/shop.orders.order-placed/billing.invoices"),
-        (Address::for_dead("amqp", topic(), subscriber()), "amqp://dead/shop.orders.order-placed/billing.invoices"),
+        (Address::new("amqp", Destination::Topic(topic())), "amqp://topic/shop.orders.order-placed"),
+        (
+            Address::new("amqp", Destination::Queue(topic(), subscriber())),
+            "amqp://queue/shop.orders.order-placed/billing.invoices",
+        ),
+        (
+            Address::new("amqp", Destination::Dead(topic(), subscriber())),
+            "amqp://dead/shop.orders.order-placed/billing.invoices",
+        ),
         (Address::for_reply("amqp", InstanceId::new("Host-1").unwrap()), "amqp://reply/Host-1"),
     ];
     for (made, text) in forms {

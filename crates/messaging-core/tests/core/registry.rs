@@ -58,7 +58,7 @@ fn a_foreign_type_is_registered_without_the_derive() {
     type Pair = Foreign<(String, u8)>;
     assert_refused(Registry::default().get::<Pair>(), InvalidConfiguration, "no identity");
     let contract = Contract::<Pair>::new().identity("pair").key(|pair| pair.0.1).subject(|pair| pair.0.0.clone());
-    let ty = Registry::builder().message(contract).build().unwrap().resolve::<Pair>().unwrap();
+    let ty = Registry::builder().message(contract).build().unwrap().get::<Pair>().unwrap().clone();
     let pair = Foreign(("ada".to_owned(), 7));
     let envelope = ty.encode(&pair, &source()).unwrap();
     assert_eq!((envelope.ty(), envelope.key(), envelope.subject()), ("pair", Some("7"), Some("ada")));
@@ -67,7 +67,7 @@ fn a_foreign_type_is_registered_without_the_derive() {
 
 #[test]
 fn an_unusable_key_fails_that_message_alone() {
-    let ty = Registry::default().resolve::<OrderPlaced>().unwrap();
+    let ty = Registry::default().get::<OrderPlaced>().unwrap().clone();
     let encode = |customer: &str| ty.encode(&OrderPlaced { customer: customer.into() }, &source());
     assert_refused(encode(""), InvalidEnvelope, "`partitionkey` must not be empty");
     assert_refused(encode("a\n"), InvalidEnvelope, "`partitionkey`");
@@ -77,7 +77,7 @@ fn an_unusable_key_fails_that_message_alone() {
 #[test]
 fn threads_that_meet_a_type_together_share_it() {
     let registry = Registry::default();
-    let resolve = || registry.resolve::<OrderPlaced>().unwrap();
+    let resolve = || registry.get::<OrderPlaced>().unwrap().clone();
     let types = std::thread::scope(|scope| [(); 8].map(|()| scope.spawn(resolve)).map(|thread| thread.join().unwrap()));
     assert!(types.iter().all(|ty| std::sync::Arc::ptr_eq(ty, &types[0])));
 }

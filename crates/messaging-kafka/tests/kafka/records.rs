@@ -125,7 +125,7 @@ pub(crate) async fn the_largest_message_can_fail_and_die() -> Result<()> {
         event.set_data("application/octet-stream", "".into())?;
         event.set_data("application/octet-stream", vec![7; size - event.size()].into()).map(|()| event)
     };
-    let largest = rig.transport.capabilities().largest_message();
+    let largest = rig.transport.capabilities().max_message_bytes();
     let receipts = rig.try_publish([sized(largest + 1)?, sized(largest)?]).await;
     let kinds: Vec<_> = receipts.iter().map(|receipt| Some(receipt.as_ref().err()?.error().kind())).collect();
     assert_eq!(kinds, [Some(ErrorKind::TooLarge), None], "{receipts:?}");

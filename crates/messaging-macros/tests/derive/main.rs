@@ -15,7 +15,7 @@ fn the_default_identity_names_the_crate_and_type_but_not_the_module() {
     #[derive(Serialize, Deserialize, Message)]
     struct HTTPOrderPlaced;
 
-    let ty = Registry::default().resolve::<HTTPOrderPlaced>().unwrap();
+    let ty = Registry::default().get::<HTTPOrderPlaced>().unwrap().clone();
     assert_eq!(ty.identity().as_str(), "urn:message:derive:http-order-placed");
     assert_eq!((ty.topic().as_str(), ty.content_type()), ("derive.http-order-placed", "application/json"));
     assert_eq!(TypeId::of::<<HTTPOrderPlaced as Message>::Reply>(), TypeId::of::<()>());
@@ -28,7 +28,7 @@ fn every_option_is_taken() {
     #[message(topic = "prices", content_type = "application/ask+json", reply = u64, crate = messaging_core)]
     struct Ask(#[message(subject)] u8, #[message(key)] String);
 
-    let ty = Registry::default().resolve::<Ask>().unwrap();
+    let ty = Registry::default().get::<Ask>().unwrap().clone();
     let aliases: Vec<_> = ty.aliases().iter().map(|(identity, topic)| (identity.as_str(), topic.as_str())).collect();
     assert_eq!((ty.topic().as_str(), aliases), ("prices", vec![("old", "prices"), ("older", "legacy")]));
     assert_eq!(TypeId::of::<<Ask as Message>::Reply>(), TypeId::of::<u64>());

@@ -10,12 +10,12 @@ use tokio::sync::{MutexGuard, SemaphorePermit};
 use tokio::time::timeout;
 
 use super::Inbox;
-use super::blame::{is_cut_off, not_the_messages_fault, rolled_back};
+use super::blame::{explain_lock_wait, is_cut_off, not_the_messages_fault, rolled_back};
 use crate::Database;
-use crate::database::On;
 use crate::error::{commit_failed, failed};
 use crate::guard::{Guarded, LONGEST_WAIT};
 use crate::hash::{Mark, mark};
+use crate::session::On;
 
 /// Dropping it rolls back.
 pub(super) struct Attempt<'a, DB: Database> {
@@ -82,10 +82,11 @@ impl<'a, DB: Database> Attempt<'a, DB> {
         }))
     }
 
-    /// Passes on what the handler returned, unless it keeps breaking this transaction's connection.
+    /// Passes on what the handler returned, unless it keeps breaking this transaction's connection or waits for its lock.
     pub(super) async fn judge<T>(&mut self, handled: Result<T, HandlerError>) -> Result<T, HandlerError> {
         let error = match handled {
             Err(error) if is_cut_off(&error) => error,
+            Err(error) if DB::DIALECT == Dialect::Sqlite => return Err(explain_lock_wait(error)),
             other => return other,
         };
         let connection: &mut DB::Connection = &mut self.guarded;

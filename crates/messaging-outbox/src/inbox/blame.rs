@@ -48,6 +48,16 @@ pub(super) fn is_cut_off(error: &HandlerError) -> bool {
     unclassed(error).is_some_and(|cause| ErrorClass::of(cause) == ErrorClass::InDoubt)
 }
 
+/// A transaction that holds SQLite's write lock waits for no other, so the statement ran on another connection. Unless
+/// that is to another file, it would wait each time, and meanwhile keep out every writer.
+pub(super) fn explain_lock_wait(error: HandlerError) -> HandlerError {
+    if unclassed(&error).is_none_or(|cause| ErrorClass::of(cause) != ErrorClass::Conflict) {
+        return error;
+    }
+    let advice = "the handler's transaction holds SQLite's write lock, so run its statements on `tx`, not on the pool";
+    Failure::unavailable(format!("{error}; {advice}")).into()
+}
+
 /// Keeps deadlocks, lock waits and outages from spending attempts, unless the handler has classed its error itself.
 pub(super) fn classed(error: HandlerError) -> HandlerError {
     match unclassed(&error).map(ErrorClass::of) {

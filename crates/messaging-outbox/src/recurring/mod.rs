@@ -16,12 +16,12 @@ use messaging_runtime::extend::{Backoff, Prepared};
 use messaging_runtime::{Publish, Task, TaskContext};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use self::schedule::timestamp;
 pub use self::schedule::{Missed, Schedule};
 use self::turn::{Player, Turn};
 use crate::error::{commit_failed, failed};
 use crate::shared::Shared;
 use crate::tables::recurring::Standing;
+use crate::tables::timestamp;
 use crate::{Database, Outbox};
 
 const LONGEST_NAME: usize = 64;
@@ -58,7 +58,7 @@ impl<DB: Database> Outbox<DB> {
             return Err(Error::new(ErrorKind::InvalidName, problem));
         }
         let bus = self.bus().clone();
-        bus.registry().resolve::<M>()?;
+        bus.registry().get::<M>()?;
         let name = format!("{}.{name}", bus.service());
         Ok(Recurring {
             shared: self.shared.clone(),

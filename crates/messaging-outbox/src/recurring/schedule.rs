@@ -8,6 +8,8 @@ use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 use messaging_core::{Error, ErrorKind, Result};
 
+use crate::tables::timestamp;
+
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(36_500 * 24 * 60 * 60);
 const LONGEST_EXPRESSION: usize = 1000;
@@ -111,10 +113,6 @@ impl Schedule {
             }
         }
     }
-}
-
-pub(super) fn timestamp(micros: i64) -> Timestamp {
-    Timestamp::from_microsecond(micros).unwrap_or(Timestamp::MAX)
 }
 
 fn whole_second(time: i64, zone: &TimeZone) -> ZonedDateTime {

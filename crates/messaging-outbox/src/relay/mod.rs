@@ -39,6 +39,7 @@ const LONGEST_FLUSH_PAUSE: Duration = Duration::from_millis(250);
 /// [`RuntimeBuilder::task`](messaging_runtime::RuntimeBuilder::task).
 ///
 /// Any number of processes may run one. One works, and the others stand by.
+#[must_use = "nothing is sent until it runs, as a runtime's task"]
 pub struct Relay(pub(crate) Arc<Shared>);
 
 /// What one pass of the relay did, in messages.
@@ -111,7 +112,7 @@ impl Shared {
         report: &'a (dyn Fn(Result<()>) + Sync),
     ) -> Engine<'a> {
         let (transport, options, signals) = (&**self.bus.transport(), &self.options, &self.signals);
-        let largest_message = transport.capabilities().largest_message();
+        let largest_message = transport.capabilities().max_message_bytes();
         Engine { store, transport, largest_message, options, lease, signals, report }
     }
 

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::{BATCH_BYTES, LONGEST_LIST, Tables, ids_within, list, micros, repeat};
-use crate::database::{Arg, Session};
+use crate::database::Arg;
+use crate::session::Session;
 
 /// One small batch of what can be deleted.
 pub(super) struct Expired {

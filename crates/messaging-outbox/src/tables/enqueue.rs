@@ -7,9 +7,9 @@ use messaging_ports::{Due, ScheduleToken};
 
 use super::{Tables, micros};
 use crate::database::Arg::{Bytes, Int, Text};
-use crate::database::Session;
 use crate::error::failed;
 use crate::hash::{LineId, mark};
+use crate::session::Session;
 
 pub(super) const INSERT: &str =
     "INSERT INTO {p}outbox (created, line, messages, bytes, destination, body) VALUES ({now}, ?, ?, ?, ?, ?)";

@@ -6,8 +6,9 @@ use std::time::Duration;
 use messaging_db::{Dialect, ErrorClass};
 
 use super::{LONGEST_LIST, Tables, micros, repeat};
-use crate::database::{Arg, Session, Sql};
+use crate::database::Arg;
 use crate::hash::Mark;
+use crate::session::Session;
 
 impl Tables {
     /// Records the marks, and returns those that are new. It waits for a transaction that is recording the same one.
@@ -23,34 +24,26 @@ impl Tables {
         marks.dedup();
         let mut new = HashSet::new();
         for marks in marks.chunks(LONGEST_LIST) {
-            if self.dialect() != Dialect::MySql {
-                let insert = self.insert_marks(marks, keep, "ON CONFLICT DO NOTHING RETURNING mark");
-                for row in session.query(insert, &arguments(marks)).await? {
-                    new.extend(Mark::try_from(row.bytes(0)?));
+            if marks.len() > 1 {
+                let values = repeat(&format!("(?, {{now}} + {})", micros(keep)), marks.len());
+                let arguments: Vec<_> = marks.iter().map(|mark| Arg::Bytes(mark)).collect();
+                let insert = insert_marks(self.dialect(), &values);
+                if self.dialect() != Dialect::MySql {
+                    for row in session.query(self.once(&format!("{insert} RETURNING mark")), &arguments).await? {
+                        new.extend(Mark::try_from(row.bytes(0)?));
+                    }
+                    continue;
+                } else if added(session.change(self.once(&insert), &arguments).await)? {
+                    new.extend(marks);
+                    continue;
                 }
-            } else if self.add_all_or_none(session, marks, keep).await? {
-                new.extend(marks);
-            } else if marks.len() > 1 {
-                for mark in marks {
-                    new.extend(self.add_all_or_none(session, &[*mark], keep).await?.then_some(mark));
-                }
+            }
+            for mark in marks {
+                let inserted = session.change(self.mark.clone(), &[Arg::Bytes(mark), Arg::Int(micros(keep))]);
+                new.extend(added(inserted.await)?.then_some(mark));
             }
         }
         Ok(new)
-    }
-
-    /// MySQL's ways of ignoring a duplicate do not say which row it was.
-    async fn add_all_or_none(&self, session: &mut dyn Session, marks: &[Mark], keep: Duration) -> sqlx::Result<bool> {
-        match session.change(self.insert_marks(marks, keep, ""), &arguments(marks)).await {
-            Err(error) if ErrorClass::of(&error) == ErrorClass::Duplicate => Ok(false),
-            inserted => inserted.map(|_| true),
-        }
-    }
-
-    fn insert_marks(&self, marks: &[Mark], keep: Duration, ending: &str) -> Sql {
-        let values = repeat(&format!("(?, {{now}} + {})", micros(keep)), marks.len());
-        let insert = format!("INSERT INTO {{p}}inbox (mark, expires) VALUES {values} {ending}");
-        if marks.len() == 1 { self.repeated(&insert) } else { self.once(&insert) }
     }
 
     pub(crate) async fn has_mark(&self, mark: &Mark) -> sqlx::Result<bool> {
@@ -59,6 +52,15 @@ impl Tables {
     }
 }
 
-fn arguments(marks: &[Mark]) -> Vec<Arg<'_>> {
-    marks.iter().map(|mark| Arg::Bytes(mark)).collect()
+/// On MySQL a duplicate fails it whole, since the ways of ignoring one there do not say which row it was.
+pub(super) fn insert_marks(dialect: Dialect, values: &str) -> String {
+    let ending = if dialect == Dialect::MySql { "" } else { "ON CONFLICT DO NOTHING" };
+    format!("INSERT INTO {{p}}inbox (mark, expires) VALUES {values} {ending}")
+}
+
+fn added(inserted: sqlx::Result<u64>) -> sqlx::Result<bool> {
+    match inserted {
+        Err(error) if ErrorClass::of(&error) == ErrorClass::Duplicate => Ok(false),
+        inserted => Ok(inserted? > 0),
+    }
 }

@@ -6,9 +6,10 @@ use messaging_core::{Bytes, Timestamp, segment};
 use messaging_db::{Dialect, LeaseHolder};
 
 use super::link::{Access, Link, SHORTEST_IDLE_LIMIT};
-use super::{BATCH_BYTES, LONGEST_LIST, Tables, duration, ids_within, list, only, size};
+use super::{BATCH_BYTES, LONGEST_LIST, Tables, duration, ids_within, list, only, size, timestamp};
 use crate::admin::{Count, DeadRow, Entry, OutboxStatus, ScheduledRow, Selection};
-use crate::database::{Row, Session};
+use crate::database::Row;
+use crate::session::Session;
 
 /// Counting stops here, so that a status costs little whatever the backlog.
 const MOST_COUNTED: i64 = 100_000;
@@ -149,8 +150,8 @@ impl Tables {
         }
     }
 
-    /// Deletes dead rows a batch at a time, after copying them to the tail of the outbox if `requeue`.
-    pub(crate) async fn remove_dead(&self, selection: Selection<'_>, requeue: bool) -> sqlx::Result<u64> {
+    /// Deletes dead rows a batch at a time, after copying them to the tail of the outbox if `redrive`.
+    pub(crate) async fn remove_dead(&self, selection: Selection<'_>, redrive: bool) -> sqlx::Result<u64> {
         let link = Link::default();
         let choices = match selection {
             Selection::Ids(ids) => {
@@ -166,21 +167,21 @@ impl Tables {
         };
         let mut removed = 0;
         for choice in choices {
-            while let batch @ 1.. = self.remove_some_dead(&link, &choice, requeue).await? {
+            while let batch @ 1.. = self.remove_some_dead(&link, &choice, redrive).await? {
                 removed += batch;
             }
         }
         Ok(removed)
     }
 
-    async fn remove_some_dead(&self, link: &Link, choice: &str, requeue: bool) -> sqlx::Result<u64> {
+    async fn remove_some_dead(&self, link: &Link, choice: &str, redrive: bool) -> sqlx::Result<u64> {
         let lock = self.skip_locked();
         let select =
             format!("SELECT id, bytes FROM {{p}}outbox_dead WHERE {choice} ORDER BY id LIMIT {LONGEST_LIST} {lock}");
         let mut link = link.open(self, Access::Write, SHORTEST_IDLE_LIMIT).await?;
         let mut transaction = link.session.begin(self.begin(SHORTEST_IDLE_LIMIT)).await?;
         let ids = ids_within(&transaction.query(self.once(&select), &[]).await?, BATCH_BYTES)?;
-        if requeue && !ids.is_empty() {
+        if redrive && !ids.is_empty() {
             self.move_to_tail(&mut *transaction, "outbox_dead", "id", &ids).await?;
         } else {
             self.delete(&mut *transaction, "outbox_dead", &ids).await?;
@@ -194,8 +195,4 @@ fn entry(row: &dyn Row) -> sqlx::Result<Entry> {
     let body = Bytes::copy_from_slice(row.bytes(2)?);
     let envelope = segment::unpack(body.clone()).ok().and_then(|envelopes| envelopes.into_iter().next());
     Ok(Entry { id: row.int(0)?, destination: row.text(1)?, envelope, body })
-}
-
-fn timestamp(micros: i64) -> Timestamp {
-    Timestamp::from_microsecond(micros).unwrap_or(Timestamp::MAX)
 }

@@ -6,7 +6,7 @@ use messaging_db::Dialect;
 use tokio::sync::{Mutex, MutexGuard};
 
 use super::Tables;
-use crate::database::Session;
+use crate::session::Session;
 
 /// The least time for which a server lets the connection sit in a transaction.
 pub(super) const SHORTEST_IDLE_LIMIT: Duration = Duration::from_secs(5);

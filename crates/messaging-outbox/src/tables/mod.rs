@@ -12,13 +12,14 @@ mod relay;
 use std::fmt::Write;
 use std::time::Duration;
 
-use messaging_core::scrub;
+use messaging_core::{Timestamp, scrub};
 use messaging_db::{Dialect, Migration, Migrations, NamedLease, Namespace, Setup};
 use sqlx::{Pool, SqlStr};
 use tokio::sync::Mutex;
 
-use crate::database::{Arg, Database, On, Row, Session, Source, Sql};
+use crate::database::{Arg, Database, Row, Sql};
 use crate::guard::OwnLimits;
+use crate::session::{On, Session, Source};
 pub(crate) use relay::SqlStore;
 
 const LEASE: &str = "outbox-relay";
@@ -36,12 +37,14 @@ pub(crate) struct Tables {
     pub(crate) own_limits: OwnLimits,
     lease: NamedLease,
     insert: Sql,
+    mark: Sql,
     /// The largest body that the server takes in one statement.
     largest_body: usize,
     /// SQLite serves waiting writers in no order, so those of this process queue here.
     writer: Option<Mutex<()>>,
 }
 
+/// One version number stands for both, so each must take a step whenever the other does.
 pub(crate) const fn migrations(dialect: Dialect) -> [Migrations; 2] {
     let steps = match dialect {
         Dialect::Sqlite => &[Migration { oldest_code: 1, sql: include_str!("../../migrations/sqlite.sql") }],
@@ -84,6 +87,7 @@ impl Tables {
             own_limits,
             lease: NamedLease::new(&names, LEASE),
             insert: Sql { text: render(&names, enqueue::INSERT), repeated: true },
+            mark: Sql { text: render(&names, &inbox::insert_marks(DB::DIALECT, "(?, {now} + ?)")), repeated: true },
             largest_body,
             writer: (DB::DIALECT == Dialect::Sqlite).then(Mutex::default),
             names,
@@ -242,6 +246,10 @@ fn size(stored: i64) -> usize {
 /// Capped, so that adding it to the clock cannot overflow.
 fn micros(length: Duration) -> i64 {
     length.as_micros().min(1 << 60) as i64
+}
+
+pub(crate) fn timestamp(micros: i64) -> Timestamp {
+    Timestamp::from_microsecond(micros).unwrap_or(Timestamp::MAX)
 }
 
 /// Zero for what has passed.

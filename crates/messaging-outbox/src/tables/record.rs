@@ -4,9 +4,9 @@ use messaging_db::Dialect;
 
 use super::{LONGEST_LIST, Tables, list, micros};
 use crate::database::Arg::{self, Bytes, Text};
-use crate::database::Session;
 use crate::hash::Lane;
 use crate::relay::store::{Changes, Partial, Refusal, Split};
+use crate::session::Session;
 
 const ROWS_AN_INSERT: usize = 100;
 const BYTES_AN_INSERT: usize = 512 << 10;

@@ -6,7 +6,7 @@ use messaging_db::ErrorClass;
 
 use super::{Tables, only};
 use crate::database::Arg::{Int, Text};
-use crate::database::Session;
+use crate::session::Session;
 
 /// Times are microseconds since 1970.
 #[derive(Clone, Debug, Eq, PartialEq)]

@@ -13,9 +13,10 @@ use parking_lot::Mutex;
 use super::link::{Access, Link, Open, SHORTEST_IDLE_LIMIT};
 use super::{BATCH_BYTES, LEASE, LONGEST_LIST, Tables, and_not_in, duration, ids_within, list, only, size};
 use crate::database::Arg::{Int, Text};
-use crate::database::{Heard, Row, Session};
+use crate::database::{Heard, Row};
 use crate::hash::{Lane, LineId};
 use crate::relay::store::{Changes, Claim, Origin, Store, StoredRow, Survey, Want};
+use crate::session::Session;
 
 /// After this a connection is taken to have gone silent.
 const ANSWER_WITHIN: Duration = Duration::from_secs(60);

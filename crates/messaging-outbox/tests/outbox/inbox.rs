@@ -29,10 +29,13 @@ pub(crate) fn add<DB: Db>(tests: &mut Tests) {
         trouble_with_the_inbox_itself_spends_no_attempts,
         handlers_cannot_starve_the_pool_or_the_relay,
         two_for_one_type_are_refused,
+        the_test_kit_is_told_of_a_forgotten_relay,
         waiting_for_a_connection_does_not_repeat_slow_work,
     );
     if DB::DIALECT != Dialect::Sqlite {
         cases!(tests, DB: a_deadlock_spends_no_attempts, a_lock_wait_spends_no_attempts, a_statement_that_is_too_slow_does);
+    } else {
+        cases!(tests, DB: writing_past_the_transaction_is_explained);
     }
 }
 
@@ -263,6 +266,35 @@ async fn a_lock_wait_spends_no_attempts<DB: Db>() -> Result<()> {
     eventually("the wait ends, and the handler runs again", async || calls.load(SeqCst) > 1).await?;
     drop(locker);
     rig.has_rows("effects", 1).await
+}
+
+async fn the_test_kit_is_told_of_a_forgotten_relay<DB: Db>() -> Result<()> {
+    use messaging_runtime::Task;
+
+    let rig = Rig::<DB>::new().await?;
+    let monitor = rig.outbox.monitor();
+    assert!(monitor.is_idle().await?);
+    rig.commit([note(1)]).await?;
+    assert!(monitor.is_idle().await.is_err_and(|error| error.message().contains("`.task(outbox.relay())`")));
+    let relay = rig.outbox.relay();
+    assert!(monitor.is_idle().await? && !relay.is_idle().await?);
+    Ok(())
+}
+
+async fn writing_past_the_transaction_is_explained<DB: Db>() -> Result<()> {
+    async fn stray<DB: Db>(_: Note, _: &mut Tx<DB>, cx: Context<Pool<DB>>) -> sqlx::Result<()> {
+        let mut other = cx.state().acquire().await?.detach();
+        DB::run(&mut other, "PRAGMA busy_timeout = 1; INSERT INTO effects (n) VALUES (1)").await
+    }
+    let rig = Rig::<DB>::new().await?;
+    let runtime = rig.runtime(1).state(rig.outbox.pool().clone());
+    let runtime = runtime.subscribe("stray", rig.outbox.transactional(stray::<DB>)).build().await?;
+    let handle = runtime.handle();
+    rig.bus.publish(&note(1)).await?;
+    let explained = async || format!("{:?}", handle.health()).contains("not on the pool");
+    runtime.run_until(eventually("health gives the cause", explained)).await??;
+    assert!(rig.dead_letters().await?.is_empty());
+    Ok(())
 }
 
 async fn a_statement_that_is_too_slow_does<DB: Db>() -> Result<()> {

@@ -55,7 +55,9 @@ async fn the_printed_script_makes_working_tables<DB: Db>() -> Result<()> {
     assert!(missing.message().contains("apply the migrations"), "{missing}");
     assert!(OutboxAdmin::open(pool.clone(), &options).await.is_err());
 
-    DB::run(&mut *pool.acquire().await?, OutboxAdmin::migration_script(DB::DIALECT, &options)?).await?;
+    DB::run(&mut *pool.acquire().await?, OutboxAdmin::migration_script(DB::DIALECT, &options, 0)?).await?;
+    // There is nothing to do from the latest version, and so nothing to fail.
+    DB::run(&mut *pool.acquire().await?, OutboxAdmin::migration_script(DB::DIALECT, &options, 1)?).await?;
     let outbox = Outbox::open_with(pool.clone(), &bus, options).await?;
     let mut tx = pool.begin().await?;
     outbox.publish(&mut tx, &note(1)).await?;

@@ -12,7 +12,7 @@ use crate::rig::{Db, HOUR, Rig, keyed, logged, note, unique};
 pub(crate) fn add<DB: Db>(tests: &mut Tests) {
     cases!(tests, DB:
         a_message_that_is_always_refused_is_set_aside,
-        dead_letters_are_paged_requeued_and_purged,
+        dead_letters_are_paged_redriven_and_purged,
         a_waiting_message_holds_back_only_its_key_and_takes_no_room,
         a_dead_letter_lets_its_key_move_on,
         a_message_that_was_overtaken_is_not_sent_late,
@@ -35,7 +35,7 @@ async fn a_message_that_is_always_refused_is_set_aside<DB: Db>() -> Result<()> {
 
     assert!(rig.tap.sent().into_iter().eq(1..=100));
     assert_eq!(rig.tap.calls()[1..], [[0]; 9]);
-    let dead = rig.outbox.admin().dead(None, 10).await?.pop().context("not listed")?;
+    let dead = rig.outbox.admin().dead_letters(None, 10).await?.pop().context("not listed")?;
     assert_eq!((dead.attempts, dead.entry.destination.as_str()), (10, "topic/test.note"));
     assert_eq!(dead.entry.envelope.context("no envelope")?.key(), Some("0"));
     assert!(dead.error.contains("refuses it") && !dead.error.contains("secret") && dead.error.len() <= 2048);
@@ -43,21 +43,21 @@ async fn a_message_that_is_always_refused_is_set_aside<DB: Db>() -> Result<()> {
     Ok(())
 }
 
-async fn dead_letters_are_paged_requeued_and_purged<DB: Db>() -> Result<()> {
+async fn dead_letters_are_paged_redriven_and_purged<DB: Db>() -> Result<()> {
     let rig = Rig::<DB>::with(|options| options.attempts = 1).await?;
     let admin = rig.outbox.admin();
     rig.tap.refuse(1..=5);
     rig.commit((1..=5).map(note)).await?;
     assert_eq!(rig.outbox.run_once().await?.context("no lease")?.dead, 5);
-    let first = admin.dead(None, 2).await?;
-    assert_eq!((first.len(), admin.dead(Some(first[1].entry.id), 10).await?.len()), (2, 3));
+    let first = admin.dead_letters(None, 2).await?;
+    assert_eq!((first.len(), admin.dead_letters(Some(first[1].entry.id), 10).await?.len()), (2, 3));
 
     rig.tap.refuse([]);
     assert_eq!(admin.purge(Selection::Ids(&[first[0].entry.id, -1])).await?, 1);
-    assert_eq!(admin.requeue(Selection::Ids(&[first[1].entry.id])).await?, 1);
+    assert_eq!(admin.redrive(Selection::Ids(&[first[1].entry.id])).await?, 1);
     rig.outbox.flush().await?;
     assert_eq!(rig.tap.envelopes()[0].id(), first[1].entry.envelope.as_ref().context("no envelope")?.id());
-    assert_eq!(admin.requeue(Selection::All).await?, 3);
+    assert_eq!(admin.redrive(Selection::All).await?, 3);
     rig.outbox.flush().await?;
     assert_eq!(rig.tap.sent(), [2, 3, 4, 5]);
     assert_eq!(admin.purge(Selection::All).await?, 0);
@@ -109,7 +109,7 @@ async fn a_message_that_was_overtaken_is_not_sent_late<DB: Db>() -> Result<()> {
     rig.commit([keyed(1, "a"), keyed(2, "a")]).await?;
     rig.outbox.flush().await?;
     assert_eq!(rig.tap.sent(), [2]);
-    assert!(rig.outbox.admin().dead(None, 1).await?[0].error.contains("a later message of its key was sent"));
+    assert!(rig.outbox.admin().dead_letters(None, 1).await?[0].error.contains("a later message of its key was sent"));
     Ok(())
 }
 
@@ -122,7 +122,7 @@ async fn an_undecodable_row_is_set_aside<DB: Db>() -> Result<()> {
     rig.outbox.flush().await?;
 
     assert_eq!(rig.tap.sent(), [2]);
-    let dead = rig.outbox.admin().dead(None, 10).await?;
+    let dead = rig.outbox.admin().dead_letters(None, 10).await?;
     assert_eq!((dead.len(), &dead[0].entry.body[..]), (1, &[1, 255, 0][..]));
     assert!(dead[0].entry.envelope.is_none() && dead[0].error.contains("does not decode"));
     Ok(())

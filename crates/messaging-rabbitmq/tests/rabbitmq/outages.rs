@@ -244,7 +244,7 @@ pub(crate) async fn a_huge_error_and_body_make_a_dead_letter(visit: &Visit) -> R
     let client = bus(&visit.url()).await?;
     let inbound = open(&client).await?;
     let mut envelope = Envelope::new(client.source(), &Identity::new("com.example.job")?);
-    let body = Bytes::from(vec![7; client.transport().capabilities().largest_message() - 1024]);
+    let body = Bytes::from(vec![7; client.transport().capabilities().max_message_bytes() - 1024]);
     envelope.set_data("application/octet-stream", body.clone())?;
     client.publish_raw(&Topic::new("jobs")?, envelope).await?;
 

@@ -10,18 +10,24 @@ use crate::backoff::persist;
 use crate::middleware::PublishMiddleware;
 
 /// A transport, or a shared one such as `messaging_connect::connect` returns. `Form` only tells the two apart.
-pub trait IntoTransport<Form> {
-    /// Shares it.
-    fn into_transport(self) -> Arc<dyn Transport>;
+pub trait IntoTransport<Form>: sealed::Share<Form> {}
+
+impl<T: Transport> IntoTransport<()> for T {}
+impl IntoTransport<Arc<()>> for Arc<dyn Transport> {}
+
+mod sealed {
+    pub trait Share<Form> {
+        fn into_transport(self) -> std::sync::Arc<dyn messaging_ports::Transport>;
+    }
 }
 
-impl<T: Transport> IntoTransport<()> for T {
+impl<T: Transport> sealed::Share<()> for T {
     fn into_transport(self) -> Arc<dyn Transport> {
         Arc::new(self)
     }
 }
 
-impl IntoTransport<Arc<()>> for Arc<dyn Transport> {
+impl sealed::Share<Arc<()>> for Arc<dyn Transport> {
     fn into_transport(self) -> Self {
         self
     }

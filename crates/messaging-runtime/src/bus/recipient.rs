@@ -40,14 +40,32 @@ impl From<&String> for Recipient {
     }
 }
 
+impl From<String> for Recipient {
+    fn from(text: String) -> Self {
+        text.as_str().into()
+    }
+}
+
+impl From<Subscriber> for Recipient {
+    fn from(subscriber: Subscriber) -> Self {
+        Self(Ok(Form::Name(subscriber)))
+    }
+}
+
+impl From<Address> for Recipient {
+    fn from(address: Address) -> Self {
+        Self(Ok(Form::Address(address)))
+    }
+}
+
 impl From<&Subscriber> for Recipient {
     fn from(subscriber: &Subscriber) -> Self {
-        Self(Ok(Form::Name(subscriber.clone())))
+        subscriber.clone().into()
     }
 }
 
 impl From<&Address> for Recipient {
     fn from(address: &Address) -> Self {
-        Self(Ok(Form::Address(address.clone())))
+        address.clone().into()
     }
 }

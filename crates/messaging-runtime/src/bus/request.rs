@@ -80,7 +80,10 @@ impl<'a, R: Message> IntoFuture for Publish<'a, Asking<R>> {
             let mut sent = false;
             let asked = tokio::time::timeout(timeout, bus.ask(draft, &mut sent)).await;
             let reply = asked.map_err(|_| {
-                let advice = "check that the responder and the transport are running, or allow more time";
+                let advice = match sent {
+                    true => "check that a service subscribes to it and that its runtime runs, or allow more time",
+                    false => "the transport did not confirm the request, so check that it is running",
+                };
                 let error =
                     Error::new(ErrorKind::RequestTimeout, format!("no reply from {to} within {timeout:?}; {advice}"));
                 // A handler that passes this on spends no attempt on the outage.

@@ -26,7 +26,7 @@ impl Bus {
             middleware.before(to, envelope)?;
         }
         let capabilities = self.0.capabilities;
-        envelope.check_limits(capabilities.largest_message()).map_err(|error| cannot_send(to, error))?;
+        envelope.check_limits(capabilities.max_message_bytes()).map_err(|error| cannot_send(to, error))?;
         if !capabilities.has(Capability::KeyOrder) && envelope.key().is_some() && to.topic().is_some() {
             let problem = format!("the {} transport cannot keep order; leave out the key", self.transport().scheme());
             return Err(cannot_send(to, Error::new(ErrorKind::Unsupported, problem)));

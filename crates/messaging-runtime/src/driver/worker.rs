@@ -16,7 +16,8 @@ use tokio::time::Instant;
 use super::{Consumer, Decision, Driver, Job, State};
 
 const LONGEST_RUN: usize = 64;
-/// How long a run may last, give or take a few handlers. It is also how late a worker may notice a pause, a stop or a lost lease.
+/// How long a run may last, give or take a few handlers, and so how late a worker may notice a pause, a stop or a lost
+/// lease.
 const QUICK: Duration = Duration::from_micros(200);
 /// Reading the clock costs a good part of what a quick handler does, so it is read once for this many.
 const CLOCK_EVERY: usize = 4;

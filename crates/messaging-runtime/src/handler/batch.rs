@@ -62,9 +62,16 @@ where
 
 /// What a [`batch`] handler returns: a `Vec` with a result for each message in order, one `Result<(), E>` for them
 /// all, or a `Result` around such a `Vec`.
-pub trait BatchOutcome<Reply> {
+pub trait BatchOutcome<Reply>: sealed::Sealed {
     /// A result for each of `messages` messages, or the error that befell them all.
+    #[doc(hidden)]
     fn into_results(self, messages: usize) -> Result<Vec<Result<Reply, HandlerError>>, HandlerError>;
+}
+
+mod sealed {
+    pub trait Sealed {}
+    impl<T> Sealed for Vec<T> {}
+    impl<T, E> Sealed for Result<T, E> {}
 }
 
 impl<Reply, E: Into<HandlerError>> BatchOutcome<Reply> for Vec<Result<Reply, E>> {

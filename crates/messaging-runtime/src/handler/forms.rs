@@ -18,11 +18,13 @@ use crate::Context;
 /// `E` is any error type, `anyhow::Error` and `String` included. A [`Failure`](crate::Failure) anywhere among its
 /// causes says what should happen next; otherwise the message is retried.
 #[diagnostic::on_unimplemented(
-    message = "`{Self}` is not a message handler for a runtime whose state is `{S}`",
+    message = "`{Self}` is not a message handler",
     label = "not a handler",
     note = "a handler is `async fn(M) -> Result<M::Reply, E>` or `async fn(M, Context<{S}>) -> Result<M::Reply, E>`",
-    note = "`M` is taken by value and derives `Message`; its reply is `()` unless it has `#[message(reply = ...)]`",
-    note = "the future must be `Send`, and `.state(...)` must come before the handlers that use the state"
+    note = "`M` is taken by value and derives `Message`; it must return `()`, or the type in `#[message(reply = ...)]`",
+    note = "the state here is `{S}`: `.state(...)` must come before the handler, and a bare `Context` is `Context<()>`",
+    note = "a handler that takes `&mut Tx` goes in `outbox.transactional(handler)`",
+    note = "the future must be `Send`, so it cannot keep an `Rc` or a `std::sync::MutexGuard` across an `.await`"
 )]
 pub trait IntoHandler<S, Form> {
     /// Erases the form.

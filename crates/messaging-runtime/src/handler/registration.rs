@@ -53,6 +53,7 @@ impl fmt::Display for Undecodable {
 impl std::error::Error for Undecodable {}
 
 /// A handler in the one form that a subscription stores. Crates that offer other forms return this.
+#[must_use = "give it to a subscription"]
 pub struct Registration<S> {
     pub(crate) bind: Bind<S>,
     /// Set when the handler holds no data, so that two of this type must be the same function.
@@ -66,8 +67,7 @@ pub struct Registration<S> {
 pub(crate) type Stateless = Registration<()>;
 
 impl<S: Send + Sync + 'static> Registration<S> {
-    /// A handler of one message type. What it returns is the reply, unless it gave one with
-    /// [`extend::reply`](crate::extend::reply).
+    /// A handler of one message type. What it returns is the reply.
     pub fn typed<M, F, Fut, E>(handler: F) -> Self
     where
         M: Message,
@@ -80,6 +80,7 @@ impl<S: Send + Sync + 'static> Registration<S> {
 
     /// A handler of one message type that may have no reply to give, as when it skips a duplicate. It answers with
     /// [`extend::reply`](crate::extend::reply) or not at all.
+    #[doc(hidden)]
     pub fn replying_itself<M, F, Fut>(handler: F) -> Self
     where
         M: Message,
@@ -112,19 +113,18 @@ impl<S: Send + Sync + 'static> Registration<S> {
 
     /// Has `build()` refuse a subscription in which two handlers of this `kind`, such as "transactional", take one
     /// message type.
-    #[must_use]
+    #[doc(hidden)]
     pub fn exclusive(self, kind: &'static str) -> Self {
         Self { exclusive: Some(kind), ..self }
     }
 
     /// Lowers the concurrency of the handler's subscription to `limit`, if it is higher.
-    #[must_use]
+    #[doc(hidden)]
     pub fn concurrency_limit(self, limit: usize) -> Self {
         Self { concurrency_limit: limit.max(1), ..self }
     }
 
     /// Has the runtime run `task` too, unless it has one of that name already.
-    #[must_use]
     pub fn task(mut self, task: Arc<dyn Task>) -> Self {
         self.tasks.push(task);
         self
@@ -158,6 +158,7 @@ impl<S: Send + Sync + 'static> Registration<S> {
 
 impl Registration<()> {
     /// Lets a handler that needs no state join a runtime that has one.
+    #[doc(hidden)]
     pub fn ignoring_state<S>(self) -> Registration<S> {
         let Self { bind, function, exclusive, concurrency_limit, tasks } = self;
         let bind: Bind<S> = Box::new(move |binding, _| bind(binding, Arc::new(())));
@@ -183,7 +184,7 @@ where
     M: Message,
     Fut: Future + Send + 'static,
 {
-    let message_type = binding.bus.registry().resolve::<M>()?;
+    let message_type = binding.bus.registry().get::<M>()?.clone();
     let mut types = vec![(message_type.identity().clone(), message_type.topic().clone())];
     types.extend_from_slice(message_type.aliases());
     let state = Local::striped(&state);

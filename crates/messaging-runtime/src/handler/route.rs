@@ -26,6 +26,9 @@ use crate::striped::{Local, Striped};
 use crate::telemetry::{self, ProcessMeters};
 use crate::{Bus, Delivery, Mode, Scope};
 
+/// Conflicts are repeated without end, so from this many on they are logged, ever more rarely.
+const MANY_CONFLICTS: u32 = 8;
+
 /// A subscription, ready to run.
 pub(crate) struct Plan {
     pub(crate) subscriber: Subscriber,
@@ -71,7 +74,7 @@ impl Local<Route> {
                     if span.is_disabled() { work.await } else { work.instrument(span.clone()).await }
                 };
                 self.meters.finish(timer, &span, result.as_ref().err());
-                result.map_or_else(|error| span.in_scope(|| self.judge(&delivery, &error)), |()| Decision::Ack)
+                result.map_or_else(|error| span.in_scope(|| self.judge(job, &delivery, &error)), |()| Decision::Ack)
             }
             Err(decision) => decision,
         };
@@ -130,7 +133,7 @@ impl Route {
         Ok(())
     }
 
-    fn judge(&self, delivery: &Delivery, error: &HandlerError) -> Decision {
+    fn judge(&self, job: &Job, delivery: &Delivery, error: &HandlerError) -> Decision {
         delivery.end();
         let text = scrub(&error.to_string());
         if error.find::<Undecodable>().is_some() {
@@ -143,7 +146,13 @@ impl Route {
         let (policy, attempt) = (self.plan.settings.retry, delivery.attempt());
         let (subscriber, topic, id) = (delivery.subscriber(), &self.topic, delivery.envelope().id());
         let delay = match error.kind() {
-            FailureKind::Conflict => return Decision::Conflict,
+            FailureKind::Conflict => {
+                let conflicts = job.conflicts.saturating_add(1);
+                if conflicts >= MANY_CONFLICTS && conflicts.is_power_of_two() {
+                    tracing::warn!(%subscriber, %topic, id, conflicts, error = %text, "a message keeps meeting conflicts");
+                }
+                return Decision::Conflict;
+            }
             FailureKind::Unavailable => {
                 tracing::warn!(%subscriber, %topic, error = %text, "something that the handler needs is unavailable");
                 *self.outage.lock() = text;

@@ -58,6 +58,17 @@ pub enum Status {
     Stopped,
 }
 
+macro_rules! display_as_serialized {
+    ($($kind:ty),*) => {$(
+        impl std::fmt::Display for $kind {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                self.serialize(f)
+            }
+        }
+    )*};
+}
+display_as_serialized!(ComponentKind, Status);
+
 impl Health {
     /// The worst status of any component.
     pub fn status(&self) -> Status {

@@ -21,6 +21,7 @@
 //!
 //! # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() -> messaging_runtime::Result<()> {
 //! let mut kit = TestKit::new("billing").await?;
+//! # assert!(kit.idle().await.is_err());
 //! kit.start(Runtime::builder(kit.bus()).subscribe("invoices", bill)).await?;
 //! kit.bus().publish(&OrderPlaced { order: 7 }).await?;
 //! kit.idle().await?;
@@ -94,8 +95,12 @@ impl TestKit {
     /// Waits until every message is handled or dead, through all retries, and every task has nothing to do.
     ///
     /// It does not wait for scheduled messages, which a `sleep` brings on, or for paused subscriptions. It fails if
-    /// there is still work after a day on tokio's clock.
+    /// no runtime runs, if an outbox lacks its relay, or if there is still work after a day on tokio's clock.
     pub async fn idle(&self) -> Result<()> {
+        if self.runtimes.is_empty() {
+            let problem = "no runtime runs, so nothing would be handled; give one to `TestKit::start` first";
+            return Err(Error::new(ErrorKind::InvalidConfiguration, problem));
+        }
         let started = Instant::now();
         let mut changes = self.journal.changes();
         let mut round = self.journal.ask_for_fetches();

@@ -96,7 +96,7 @@ async fn a_huge_error_text_is_capped() {
 async fn undecodable_unknown_and_expired_messages_are_dead_letters_with_their_bytes() {
     let kit = kit(|host| host.subscribe("strict", accept::<Job>)).await;
     let bus = kit.bus();
-    let job_type = bus.registry().resolve::<Job>().unwrap().identity().clone();
+    let job_type = bus.registry().get::<Job>().unwrap().identity().clone();
     let mut sent = Vec::new();
     for (identity, data) in
         [(&job_type, "{broken"), (&job_type, r#"{"newer":1}"#), (&Identity::new("other").unwrap(), "1")]

@@ -30,6 +30,7 @@ async fn a_downstream_outage_of_forty_minutes_leaves_no_dead_letters_and_keeps_o
     sleep(secs(60)).await;
     let health = runtime.health();
     assert_eq!((health.status(), health.is_ready()), (Status::Waiting, true));
+    assert_eq!(health.status().to_string(), "waiting");
     assert_eq!(health.components[1].detail.as_deref(), Some("the tax service is down"));
 
     kit.idle().await.unwrap();

@@ -29,7 +29,7 @@ async fn stored(bus: &Bus) -> Vec<u32> {
 #[tokio::test(start_paused = true)]
 async fn publish_many_gives_a_result_for_each_in_order_and_an_empty_call_touches_nothing() {
     let faulty = Faulty::default();
-    faulty.switches().capabilities = Some(Capabilities::new().with_largest_message(1000));
+    faulty.switches().capabilities = Some(Capabilities::new().with_max_message_bytes(1000));
     let bus = bus(faulty.clone()).await;
     assert!(bus.publish_many::<Job, _>(&[]).await.is_empty());
     assert!(faulty.switches().sends.is_empty());

@@ -32,7 +32,7 @@ async fn spans_follow_the_conventions_and_no_log_holds_a_payload() {
         tracing::subscriber::set_default(logger.with_ansi(false).with_writer(move || writer.clone()).finish());
 
     let kit = kit(|host| host.subscribe("jobs", fail_on_zero)).await;
-    let mut secret = Envelope::new(kit.bus().source(), kit.bus().registry().resolve::<Job>().unwrap().identity());
+    let mut secret = Envelope::new(kit.bus().source(), kit.bus().registry().get::<Job>().unwrap().identity());
     secret.set_data("application/json", r#""hunter2""#.into()).unwrap();
     kit.bus().publish_raw(&topic("jobs"), secret).id("the-id").await.unwrap();
     kit.idle().await.unwrap();

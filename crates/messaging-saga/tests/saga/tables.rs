@@ -64,15 +64,15 @@ async fn a_busy_instance_does_not_hold_up_others(kind: Kind) -> Result<()> {
 async fn state_that_no_longer_deserializes_is_left_untouched(kind: Kind) -> Result<()> {
     let rig = Rig::running(kind, 3).await?;
     rig.add("a", 1).await?;
-    let good = rig.admin().await?.show("tally", "a").await?.context("no row")?.state;
+    let good = rig.admin().await?.find("tally", "a").await?.context("no row")?.state;
     rig.db()?.execute(r#"UPDATE {p}sagas SET state = '{"numbers":"secret"}'"#).await?;
-    let before = rig.admin().await?.show("tally", "a").await?;
+    let before = rig.admin().await?.find("tally", "a").await?;
     rig.add("a", 2).await?;
 
     let reason = &rig.reasons()[0];
     assert!(reason.starts_with("saga `tally`: ") && reason.contains("no longer deserializes"), "{reason}");
     assert!(!reason.contains("secret") && rig.retried().is_empty());
-    assert_eq!(rig.admin().await?.show("tally", "a").await?, before);
+    assert_eq!(rig.admin().await?.find("tally", "a").await?, before);
     assert!(rig.sagas.find::<Tally>("a").await.is_err());
 
     rig.db()?.execute(&format!("UPDATE {{p}}sagas SET state = '{good}'")).await?;
@@ -85,14 +85,14 @@ async fn a_step_whose_messages_cannot_be_stored_leaves_nothing(kind: Kind) -> Re
     let mut rig = Rig::new(kind).await?;
     let host = rig.host(|sagas| tally(sagas, 1)).await?;
     rig.add("a", 1).await?;
-    let before = rig.admin().await?.show("tally", "a").await?;
+    let before = rig.admin().await?.find("tally", "a").await?;
     // Only a step writes this column, as the last thing before its commit.
     rig.db()?.execute("ALTER TABLE {p}outbox_scheduled RENAME COLUMN token TO gone").await?;
     rig.bus().publish(&Tell("a".into(), vec![Push(2), Arm(HOUR, 1)])).await?;
     let waits = async || host.health().components.iter().any(|component| component.status == Status::Waiting);
     eventually("the step has failed", waits).await?;
     assert_eq!((rig.reasons().len(), rig.published().of::<Added>()?), (0, vec![Added(1)]));
-    assert_eq!(rig.admin().await?.show("tally", "a").await?, before);
+    assert_eq!(rig.admin().await?.find("tally", "a").await?, before);
 
     rig.db()?.execute("ALTER TABLE {p}outbox_scheduled RENAME COLUMN gone TO token").await?;
     rig.idle().await?;
@@ -158,13 +158,13 @@ async fn an_operator_lists_and_shows_instances(kind: Kind) -> Result<()> {
         assert_eq!(admin.list(filter, limit).await?.iter().map(|row| &row.id).collect::<Vec<_>>(), ids, "{filter:?}");
     }
 
-    let (a, c) = (admin.show("tally", "a").await?.context("no a")?, admin.show("tally", "c").await?.context("no c")?);
+    let (a, c) = (admin.find("tally", "a").await?.context("no a")?, admin.find("tally", "c").await?.context("no c")?);
     let kept = a.kept_until.context("it runs")?.duration_since(a.updated);
     assert_eq!((a.steps, a.ignored, (kept.as_secs() + 1800) / 3600), (2, 1, 7 * 24));
     assert_eq!((c.kept_until, c.timeouts[0].identity.as_str()), (None, "urn:message:test:ring"));
     assert!(c.state.len() > 2000 && c.started <= c.updated && c.updated < c.timeouts[0].due);
     assert_eq!(admin.list(SagaFilter::default(), 9).await?[2].state, c.state[..1000]);
-    assert_eq!(admin.show("tally", "missing").await?, None);
+    assert_eq!(admin.find("tally", "missing").await?, None);
     Ok(())
 }
 
@@ -178,7 +178,7 @@ async fn the_printed_script_makes_a_working_table(kind: Kind) -> Result<()> {
     assert!(db.admin().await?.is_none());
     assert!(db.sagas().await.err().context("it opened")?.message().contains("apply the migrations"));
 
-    for statement in SagaAdmin::migration_script(db.dialect(), &options)?.split_terminator(";\n") {
+    for statement in SagaAdmin::migration_script(db.dialect(), &options, 0)?.split_terminator(";\n") {
         db.execute(statement).await?;
     }
     rig.sagas = db.sagas().await?;

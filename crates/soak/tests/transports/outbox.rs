@@ -93,12 +93,12 @@ pub(crate) async fn what_is_refused_is_kept(url: &str) -> Result<()> {
         }
         shop.has_handled("good", 100).await?;
         shop.empties(1).await?;
-        let dead = shop.outbox.admin().dead(None, 10).await?;
+        let dead = shop.outbox.admin().dead_letters(None, 10).await?;
         ensure!(dead[0].error.contains("shop.late"), "{dead:?}");
         ensure!(shop.handled.lock().iter().all(|job| job.key == "good"), "a bystander got the command");
 
         let receiver = shop.host("late").build().await?;
-        shop.outbox.admin().requeue(Selection::All).await?;
+        shop.outbox.admin().redrive(Selection::All).await?;
         receiver.run_until(shop.has_handled("command", 1)).await??;
         shop.empties(0).await
     };

@@ -83,7 +83,7 @@ impl Site {
             (load.twist == Twist::Snapshot, is_postgres(&self.url)),
             (load.twist == Twist::NoRetention, self.is_sql()),
             (load.processes > 0, self.memory.is_none()),
-            (true, load.bytes < capabilities.largest_message()),
+            (true, load.bytes < capabilities.max_message_bytes()),
         ];
         needs.into_iter().all(|(needed, offered)| offered || !needed)
     }

@@ -120,7 +120,7 @@ impl Transport for Wire {
 
     fn capabilities(&self) -> Capabilities {
         let declared = self.memory.capabilities().with(Capability::Durable).without(Capability::NativeSchedule);
-        declared.with_largest_message(LARGEST_MESSAGE)
+        declared.with_max_message_bytes(LARGEST_MESSAGE)
     }
 
     async fn start(&self, node: &Node) -> Result<(), Fault> {

@@ -1,27 +1,25 @@
+mod keys;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use messaging_core::{Error, ErrorKind, InstanceId, Result};
 use messaging_ports::DEFAULT_LEASE;
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 
 use crate::backoff::{Backoff, LONGEST_WAIT};
 
 /// Settings of a [`Bus`](crate::Bus). They deserialize from any serde source, with durations such as `"30s"`.
-#[derive(Clone, Debug, Deserialize, Eq, PartialEq)]
-#[serde(remote = "Self", default, deny_unknown_fields)]
+#[derive(Clone, Debug, Eq, PartialEq)]
 #[non_exhaustive]
 pub struct BusOptions {
     /// This copy of the service. By default one is generated.
     pub instance: Option<InstanceId>,
     /// How long `build()` waits for a transport that is away: 30 s.
-    #[serde(with = "humantime_serde")]
     pub start_timeout: Duration,
     /// How long a publish keeps trying while the transport is away or full: 30 s.
-    #[serde(with = "humantime_serde")]
     pub publish_timeout: Duration,
     /// How long a request waits for its reply: 30 s.
-    #[serde(with = "humantime_serde")]
     pub request_timeout: Duration,
 }
 
@@ -49,20 +47,16 @@ impl BusOptions {
 /// assert_eq!(options.retry.attempts, 5);
 /// # Ok::<(), serde_json::Error>(())
 /// ```
-#[derive(Clone, Debug, Deserialize, Eq, PartialEq)]
-#[serde(remote = "Self", default, deny_unknown_fields)]
+#[derive(Clone, Debug, Eq, PartialEq)]
 #[non_exhaustive]
 pub struct RuntimeOptions {
     /// How long a killed process's messages stay with it: 15 s, and at least 100 ms.
-    #[serde(with = "humantime_serde")]
     pub lease: Duration,
     /// How long running handlers get to finish at shutdown: 25 s.
-    #[serde(with = "humantime_serde")]
     pub grace: Duration,
     /// How many handler calls a subscription runs at once: 16.
     pub concurrency: usize,
-    /// How long one attempt may take: 5 minutes.
-    #[serde(with = "humantime_serde")]
+    /// How long one handler call may take: 5 minutes.
     pub handler_timeout: Duration,
     /// What follows a failed attempt.
     pub retry: RetryPolicy,
@@ -132,7 +126,7 @@ impl RuntimeOptions {
 pub struct SubscriptionOptions {
     /// How many handler calls run at once.
     pub concurrency: Option<usize>,
-    /// How long one attempt may take.
+    /// How long one handler call may take.
     #[serde(with = "humantime_serde")]
     pub handler_timeout: Option<Duration>,
     /// What follows a failed attempt.
@@ -230,20 +224,6 @@ impl RetryPolicy {
         require(self.attempts > 0, &format!("{key}.attempts"), "counts the first attempt, so it must be at least 1")
     }
 }
-
-// Few formats say which key held a bad value, so the path is tracked here.
-macro_rules! deserialize_naming_keys {
-    ($($options:ty),*) => {$(
-        impl<'de> Deserialize<'de> for $options {
-            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                let mut track = serde_path_to_error::Track::new();
-                Self::deserialize(serde_path_to_error::Deserializer::new(deserializer, &mut track))
-                    .map_err(|error| serde::de::Error::custom(format_args!("option `{}`: {error}", track.path())))
-            }
-        }
-    )*};
-}
-deserialize_naming_keys!(BusOptions, RuntimeOptions);
 
 pub(crate) fn require(holds: bool, key: &str, rule: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::new(ErrorKind::InvalidConfiguration, format!("option `{key}` {rule}"))) }
