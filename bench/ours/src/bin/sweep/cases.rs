@@ -100,7 +100,8 @@ const BATCHES: Load = Load {
 };
 const SINGLES: Load = Load { call: Call::Publish, publishers: 16, ..BATCHES };
 const SLOW: Load = Load { handler: Handler::Slow, call: Call::PublishMany(100), ..BATCHES };
-/// The first retries come after a second, and must be on the clock.
+/// The first retries come after a second, and must be on the clock. A server's pace changes in that time, so the
+/// baseline warms up for as long.
 const FAILING: Load = Load { handler: Handler::Failing, warm_up: Duration::from_millis(1300), ..BATCHES };
 const APART: Load = Load { processes: 1, warm_up: Duration::from_millis(500), ..BATCHES };
 
@@ -124,7 +125,8 @@ pub const CASES: &[Case] = &[
     case("keys-1", Load { keys: 1, ..BATCHES }).against("publish-many"),
     case("keys-1000", Load { keys: 1000, ..BATCHES }).against("publish-many").goal(0.7),
     case("keys-100000", Load { keys: 100_000, ..BATCHES }).against("publish-many").goal(0.7),
-    case("failing", FAILING).against("publish-many").goal(0.8),
+    case("unfailing", Load { handler: Handler::Plain, ..FAILING }),
+    case("failing", FAILING).against("unfailing").goal(0.8),
     case("failing-keyed", Load { keys: 100_000, ..FAILING }).against("keys-100000"),
     case("broadcast", Load { twist: Twist::Broadcast, ..BATCHES }).against("publish-many"),
     case("batch-handler", Load { handler: Handler::Batch, ..BATCHES }).against("publish-many"),
@@ -148,7 +150,6 @@ pub const CASES: &[Case] = &[
     case("send", Load { call: Call::Send, ..SINGLES }).against("publish"),
     case("request", Load { call: Call::Request, ..SINGLES }).against("publish"),
     case("schedule", Load { call: Call::Schedule, ..SINGLES }).against("publish"),
-    case("snapshot", Load { twist: Twist::Snapshot, warm_up: Duration::from_secs(4), ..SINGLES }).against("publish"),
 
     case("bare-waits", Load { flow: Flow::BareWaits, ..SLOW }),
     case("slow", SLOW).against("bare-waits").goal(0.9),
@@ -161,6 +162,7 @@ pub const CASES: &[Case] = &[
 
     case("idle", Load { flow: Flow::Idle, subscribers: 50, ..BATCHES }),
     case("steady-1min", Load { flow: Flow::Steady(Duration::from_secs(6)), ..SINGLES }).goal(0.8),
+    case("steady-snapshot", Load { flow: Flow::Steady(Duration::from_secs(6)), twist: Twist::Snapshot, ..SINGLES }),
     case("steady-10min", Load { flow: Flow::Steady(Duration::from_secs(60)), ..SINGLES }).goal(0.8),
 ];
 
