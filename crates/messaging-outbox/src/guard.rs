@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use messaging_db::Dialect;
 use scopeguard::ScopeGuard;
-use sqlx::{AssertSqlSafe, Pool, SqlSafeStr};
+use sqlx::{AssertSqlSafe, Connection, Pool, SqlSafeStr};
 
 use crate::tripwire::Tripwire;
 use crate::{Database, Isolation, Tx};
@@ -84,8 +84,10 @@ impl Terms {
 }
 
 /// Dropping it rolls back, and leaves the connection as it was.
-pub(crate) struct Guarded<DB: Database> {
-    tx: ScopeGuard<Tx<DB>, fn(Tx<DB>)>,
+pub(crate) struct Guarded<DB: Database>(ScopeGuard<Open<DB>, fn(Open<DB>)>);
+
+struct Open<DB: Database> {
+    tx: Tx<DB>,
     armed: Option<Arc<Tripwire>>,
 }
 
@@ -101,9 +103,13 @@ impl<DB: Database> Guarded<DB> {
 
     async fn open(pool: &Pool<DB>, terms: Terms) -> sqlx::Result<Self> {
         let tx = pool.begin_with(AssertSqlSafe(terms.opening(DB::DIALECT))).await?;
-        let on_drop = if DB::DIALECT == Dialect::MySql { restore_settings } else { drop };
-        let mut guarded = Self { tx: scopeguard::guard(tx, on_drop), armed: terms.armed.then(Arc::default) };
-        match (guarded.armed.clone(), DB::DIALECT) {
+        let on_drop = match DB::DIALECT {
+            Dialect::MySql => restore_settings,
+            Dialect::Sqlite if terms.armed => outlast_statements,
+            Dialect::Sqlite | Dialect::Postgres => drop,
+        };
+        let mut guarded = Self(scopeguard::guard(Open { tx, armed: terms.armed.then(Arc::default) }, on_drop));
+        match (guarded.0.armed.clone(), DB::DIALECT) {
             (None, _) | (_, Dialect::Postgres) => {}
             (Some(_), Dialect::MySql) => run(guarded.tx(), MYSQL_ARM).await?,
             (Some(wire), Dialect::Sqlite) => DB::lay_tripwire(guarded.tx(), wire).await?,
@@ -112,7 +118,7 @@ impl<DB: Database> Guarded<DB> {
     }
 
     pub(crate) fn tx(&mut self) -> &mut Tx<DB> {
-        &mut self.tx
+        &mut self.0.tx
     }
 
     /// Whether a transaction that the database has given up could pass for committed without a [`check`](Self::check).
@@ -126,9 +132,9 @@ impl<DB: Database> Guarded<DB> {
 
     /// Fails if the database has given up on the transaction.
     pub(crate) async fn check(&mut self) -> sqlx::Result<()> {
-        let Some(wire) = &self.armed else { return Ok(()) };
+        let Some(wire) = &self.0.armed else { return Ok(()) };
         match DB::DIALECT {
-            Dialect::Sqlite if wire.is_tripped() => Err(sqlx::Error::InvalidArgument("SQLite has rolled back".into())),
+            Dialect::Sqlite if wire.is_tripped() => Err(tripped()),
             Dialect::Sqlite => Ok(()),
             Dialect::Postgres => run(self.tx(), "SELECT").await,
             Dialect::MySql => run(self.tx(), "RELEASE SAVEPOINT messaging_inbox; SAVEPOINT messaging_inbox").await,
@@ -137,13 +143,16 @@ impl<DB: Database> Guarded<DB> {
 
     pub(crate) async fn commit(mut self) -> sqlx::Result<()> {
         if DB::DIALECT != Dialect::MySql {
-            self.armed.iter().for_each(|wire| wire.release());
-            return ScopeGuard::into_inner(self.tx).commit().await;
+            let Open { tx, armed } = ScopeGuard::into_inner(self.0);
+            let wire = armed.filter(|_| DB::DIALECT == Dialect::Sqlite).inspect(|wire| wire.release());
+            tx.commit().await?;
+            // A statement that the handler dropped may have rolled back since the check. sqlx then commits nothing.
+            return if wire.is_none_or(|wire| wire.has_committed()) { Ok(()) } else { Err(tripped()) };
         }
-        let check = if self.armed.is_some() { "RELEASE SAVEPOINT messaging_inbox; " } else { "" };
+        let check = if self.0.armed.is_some() { "RELEASE SAVEPOINT messaging_inbox; " } else { "" };
         run(self.tx(), AssertSqlSafe(format!("{check}COMMIT; {MYSQL_RESTORE}"))).await?;
         // sqlx now rolls back nothing, on its way to the pool.
-        drop(ScopeGuard::into_inner(self.tx));
+        drop(ScopeGuard::into_inner(self.0));
         Ok(())
     }
 }
@@ -152,18 +161,31 @@ impl<DB: Database> Deref for Guarded<DB> {
     type Target = DB::Connection;
 
     fn deref(&self) -> &DB::Connection {
-        &self.tx
+        &self.0.tx
     }
 }
 
 impl<DB: Database> DerefMut for Guarded<DB> {
     fn deref_mut(&mut self) -> &mut DB::Connection {
-        &mut self.tx
+        &mut self.0.tx
     }
 }
 
+fn tripped() -> sqlx::Error {
+    sqlx::Error::InvalidArgument("SQLite has rolled back".into())
+}
+
+/// Keeps the wire until the statements that the handler left running have ended, so that none commits by itself.
+fn outlast_statements<DB: Database>(Open { mut tx, armed }: Open<DB>) {
+    let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+    runtime.spawn(async move {
+        _ = tx.ping().await;
+        drop(armed);
+    });
+}
+
 /// The connection goes back to the pool only afterwards.
-fn restore_settings<DB: Database>(mut tx: Tx<DB>) {
+fn restore_settings<DB: Database>(Open { mut tx, .. }: Open<DB>) {
     let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
     runtime.spawn(async move {
         // A try may only get the error of an earlier statement whose answer was never read: one that was dropped, or the

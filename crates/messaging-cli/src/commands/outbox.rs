@@ -45,23 +45,23 @@ impl Rows {
 impl Command {
     pub(crate) async fn run(self, target: &Target, output: Output) -> Result<()> {
         let outbox = target.database()?.outbox().await?;
-        let (verb, count) = match self {
+        let (verb, key, count) = match self {
             Self::Status => return status(&outbox, output).await,
             Self::Dead(limit) => return dead(&outbox, &limit, output).await,
             Self::Redrive(rows) => {
                 let _spinner = spinner("Redriving");
-                ("Redrove", outbox.redrive(rows.selection()).await?)
+                ("Redrove", "redriven", outbox.redrive(rows.selection()).await?)
             }
             Self::Purge { rows, consent } => {
                 let which =
                     if rows.all { "every dead letter".into() } else { counted(rows.numbers.len() as u64, "row") };
                 consent.ask(format!("Delete {which} of the outbox for good, unsent?"))?;
                 let _spinner = spinner("Purging");
-                ("Purged", outbox.purge(rows.selection()).await?)
+                ("Purged", "purged", outbox.purge(rows.selection()).await?)
             }
         };
         ensure!(count > 0, Stop::NotFound("no dead letter of the outbox matches"));
-        output.outcome(format!("{verb} {}.", counted(count, "dead letter")), json!({ verb.to_lowercase(): count }))
+        output.outcome(format!("{verb} {}.", counted(count, "dead letter")), json!({ key: count }))
     }
 }
 

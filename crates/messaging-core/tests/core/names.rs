@@ -25,7 +25,7 @@ fn other_names_follow_their_rules() {
     let subscriber = Subscriber::new("billing", &"a".repeat(48)).unwrap();
     assert_eq!((subscriber.service(), subscriber.subscription().len()), ("billing", 48));
     for (service, subscription) in [("", "a"), ("a", ""), ("a.b", "c"), ("A", "b"), ("a", &"a".repeat(49))] {
-        assert_refused(Subscriber::new(service, subscription), InvalidName, "subscriber");
+        assert_refused(Subscriber::new(service, subscription), InvalidName, "1 to 48");
     }
     assert_refused(Service::new("a.b"), InvalidName, "service name");
     assert_refused(InstanceId::new(&"a".repeat(65)), InvalidName, "instance id");

@@ -115,6 +115,7 @@ impl<'a, DB: Database> Attempt<'a, DB> {
         self.guarded.commit().await.map_err(|error| match ErrorClass::of(&error) {
             // MySQL's commit begins with the check.
             ErrorClass::Permanent if DB::DIALECT == Dialect::MySql && !checks => rolled_back(error),
+            _ if matches!(error, sqlx::Error::InvalidArgument(_)) => rolled_back(error),
             _ => commit_failed(error),
         })?;
         if any {

@@ -51,7 +51,8 @@ pub(super) fn is_cut_off(error: &HandlerError) -> bool {
 /// A transaction that holds SQLite's write lock waits for no other, so the statement ran on another connection. Unless
 /// that is to another file, it would wait each time, and meanwhile keep out every writer.
 pub(super) fn explain_lock_wait(error: HandlerError) -> HandlerError {
-    if unclassed(&error).is_none_or(|cause| ErrorClass::of(cause) != ErrorClass::Conflict) {
+    const SQLITE_BUSY: &str = "5";
+    if unclassed(&error).and_then(|cause| cause.as_database_error()?.code()).is_none_or(|code| code != SQLITE_BUSY) {
         return error;
     }
     let advice = "the handler's transaction holds SQLite's write lock, so run its statements on `tx`, not on the pool";

@@ -35,7 +35,7 @@ pub(crate) fn add<DB: Db>(tests: &mut Tests) {
     if DB::DIALECT != Dialect::Sqlite {
         cases!(tests, DB: a_deadlock_spends_no_attempts, a_lock_wait_spends_no_attempts, a_statement_that_is_too_slow_does);
     } else {
-        cases!(tests, DB: writing_past_the_transaction_is_explained);
+        cases!(tests, DB: writing_on_the_pool_is_explained, a_dropped_statement_commits_nothing);
     }
 }
 
@@ -281,7 +281,35 @@ async fn the_test_kit_is_told_of_a_forgotten_relay<DB: Db>() -> Result<()> {
     Ok(())
 }
 
-async fn writing_past_the_transaction_is_explained<DB: Db>() -> Result<()> {
+async fn a_dropped_statement_commits_nothing<DB: Db>() -> Result<()> {
+    async fn hasty<DB: Db>(note: Note, tx: &mut Tx<DB>) -> Result<()> {
+        let slowly = |value| {
+            format!(
+                "WITH RECURSIVE c (x) AS (SELECT 1 UNION ALL SELECT x + 1 FROM c WHERE x < 200000) \
+                 INSERT OR ROLLBACK INTO effects (n) SELECT {value} FROM (SELECT max(x) AS x FROM c)"
+            )
+        };
+        if note.n == 1 {
+            // It rolls everything back only after the handler has returned.
+            let mut nested = sqlx::Acquire::begin(&mut *tx).await?;
+            _ = DB::run(&mut nested, slowly("nullif(x, x)")).now_or_never();
+            return Ok(());
+        }
+        _ = DB::run(tx, slowly("nullif(x, x)")).await;
+        _ = DB::run(tx, slowly("x")).now_or_never();
+        bail!("a failure")
+    }
+    let rig = Rig::<DB>::new().await?;
+    let _running = start(rig.runtime(1).subscribe("hasty", rig.outbox.transactional(hasty::<DB>))).await?;
+    rig.bus.publish_many(&[note(1), note(2)]).await;
+    rig.settled().await?;
+    // This waits for the write lock, and so for whatever still runs.
+    rig.execute("INSERT INTO effects (n) VALUES (0)").await?;
+    assert_eq!((rig.dead_letters().await?.len(), rig.effects().await?), (2, vec![0]));
+    Ok(())
+}
+
+async fn writing_on_the_pool_is_explained<DB: Db>() -> Result<()> {
     async fn stray<DB: Db>(_: Note, _: &mut Tx<DB>, cx: Context<Pool<DB>>) -> sqlx::Result<()> {
         let mut other = cx.state().acquire().await?.detach();
         DB::run(&mut other, "PRAGMA busy_timeout = 1; INSERT INTO effects (n) VALUES (1)").await

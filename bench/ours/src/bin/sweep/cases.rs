@@ -83,6 +83,8 @@ pub enum Twist {
     Snapshot,
     /// Retention is zero, and clean-up runs five times a second so that the clock sees it.
     NoRetention,
+    /// Sixteen times the default prefetch, in messages and in bytes.
+    WideWindow,
 }
 
 const BATCHES: Load = Load {
@@ -127,7 +129,9 @@ pub const CASES: &[Case] = &[
     case("keys-100000", Load { keys: 100_000, ..BATCHES }).against("publish-many").goal(0.7),
     case("unfailing", Load { handler: Handler::Plain, ..FAILING }),
     case("failing", FAILING).against("unfailing").goal(0.8),
-    case("failing-keyed", Load { keys: 100_000, ..FAILING }).against("keys-100000"),
+    case("unfailing-keyed", Load { keys: 100_000, handler: Handler::Plain, ..FAILING }),
+    case("failing-keyed", Load { keys: 100_000, ..FAILING }).against("unfailing-keyed").goal(0.8),
+    case("failing-keyed-wide", Load { keys: 100_000, twist: Twist::WideWindow, ..FAILING }).against("unfailing-keyed"),
     case("broadcast", Load { twist: Twist::Broadcast, ..BATCHES }).against("publish-many"),
     case("batch-handler", Load { handler: Handler::Batch, ..BATCHES }).against("publish-many"),
     case("xml", Load { codec: Codec::Xml, ..BATCHES }).against("publish-many"),
@@ -162,7 +166,8 @@ pub const CASES: &[Case] = &[
 
     case("idle", Load { flow: Flow::Idle, subscribers: 50, ..BATCHES }),
     case("steady-1min", Load { flow: Flow::Steady(Duration::from_secs(6)), ..SINGLES }).goal(0.8),
-    case("steady-snapshot", Load { flow: Flow::Steady(Duration::from_secs(6)), twist: Twist::Snapshot, ..SINGLES }),
+    case("steady-snapshot", Load { flow: Flow::Steady(Duration::from_secs(6)), twist: Twist::Snapshot, ..SINGLES }).against("steady-1min"),
+    case("steady-batches", Load { flow: Flow::Steady(Duration::from_secs(6)), ..BATCHES }).goal(0.8),
     case("steady-10min", Load { flow: Flow::Steady(Duration::from_secs(60)), ..SINGLES }).goal(0.8),
 ];
 

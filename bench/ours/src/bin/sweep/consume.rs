@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
 use messaging_runtime::middleware::{Middleware, Next, PublishMiddleware};
-use messaging_runtime::{Bus, Context, Delivery, Failure, HandlerError, Runtime, Subscription, batch};
+use messaging_runtime::{Bus, Context, Delivery, Failure, HandlerError, Runtime, RuntimeOptions, Subscription, batch};
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::sleep;
@@ -78,7 +78,11 @@ impl Middleware for PassOn {
 pub async fn runtime<M: Freight>(site: &Site, bus: &Bus, report: Report) -> Result<Runtime> {
     let load = site.load;
     let desk = |subscriber: usize| Desk { load, subscriber: subscriber as u64, report: report.clone() };
-    let mut builder = Runtime::builder(bus).state(desk(0));
+    let mut options = RuntimeOptions::default();
+    if load.twist == Twist::WideWindow {
+        (options.prefetch, options.prefetch_bytes) = (16 * options.prefetch, 16 * options.prefetch_bytes);
+    }
+    let mut builder = Runtime::builder(bus).options(options).state(desk(0));
     for subscriber in 0..load.subscribers {
         let subscription = Subscription::new(subscription_name(subscriber));
         let subscription = match load.handler {

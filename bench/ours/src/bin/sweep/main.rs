@@ -122,11 +122,9 @@ fn time(args: &Args, case: &Case, round: usize, rounds: &mut Rounds) -> Result<(
         && let runs = rounds.0.entry(arguments.clone()).or_default()
         && runs.len() < round
     {
-        let messages = match case.load.flow {
-            Flow::Stream => (rate as usize / 3 / case.load.subscribers).max(20 * case.load.batch()),
-            _ => 100_000,
-        };
-        runs.push(figures_of(peer, &args.url, &format!("{arguments} --messages {messages}"))?);
+        let messages = (rate as usize / case.load.subscribers).max(20 * case.load.batch());
+        let size = if case.load.flow == Flow::Stream { format!(" --messages {messages}") } else { String::new() };
+        runs.push(figures_of(peer, &args.url, &(arguments + &size))?);
     }
     Ok(())
 }
@@ -134,8 +132,9 @@ fn time(args: &Args, case: &Case, round: usize, rounds: &mut Rounds) -> Result<(
 /// How a peer carries the same messages through one queue, which is the least that the case's job needs.
 fn peer_arguments(load: &Load) -> Option<String> {
     let scenario = match load.flow {
-        Flow::Stream if load.handler != Handler::Slow => "end-to-end",
-        Flow::Drain(_) | Flow::Replay(_) | Flow::Redrive(_) => "drain",
+        Flow::Stream if load.handler != Handler::Slow => "end-to-end".to_owned(),
+        Flow::Drain(messages) => format!("drain --messages {messages}"),
+        Flow::Replay(_) | Flow::Redrive(_) => "drain --messages 100000".to_owned(),
         _ => return None,
     };
     Some(format!(

@@ -65,7 +65,7 @@ impl Shared {
             let first = self.next_id.fetch_add(messages.len() as u64, Relaxed);
             messages.truncate(self.most.saturating_sub(first) as usize);
             for (message, id) in messages.iter_mut().zip(first..) {
-                message.stamp(id, id.checked_rem(load.keys));
+                message.stamp(id, key_number(id).checked_rem(load.keys));
             }
             let Some(message) = messages.first() else { break };
             match load.call {
@@ -84,4 +84,10 @@ impl Shared {
         let sent = self.next_id.load(Relaxed) * self.load.subscribers as u64;
         self.paced_by.as_ref().is_some_and(|arrivals| sent > arrivals.count() + lead as u64)
     }
+}
+
+/// Random, so that messages of one key are sometimes close together.
+fn key_number(id: u64) -> u64 {
+    let mixed = id.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    (mixed ^ (mixed >> 32)).wrapping_mul(0xd6e8_feb8_6659_fd93) >> 32
 }

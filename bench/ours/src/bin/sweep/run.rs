@@ -109,20 +109,24 @@ impl Run<'_> {
         let runtime = self.runtime::<M>().await?;
         Publishers::start::<M>(&self.publisher, self.site.load, self.most, None).finish().await?;
         let topic = Topic::new(&self.site.topic)?;
-        let mut start = Instant::now();
+        let mut start = (Instant::now(), 0);
+        let rate = |(time, arrived): (Instant, u64)| (self.most - arrived) as f64 / time.elapsed().as_secs_f64();
         if let Flow::Replay(_) = self.site.load.flow {
-            self.replay::<M>(&topic).await?;
-        } else {
-            let redriving = matches!(self.site.load.flow, Flow::Redrive(_));
-            REJECTING.store(redriving, Relaxed);
-            let consumers = Consumers::here(runtime);
-            if redriving {
-                start = self.redrive(&topic).await?;
-            }
-            self.arrivals.reach(self.most).await?;
-            consumers.stop().await?;
+            return self.replay::<M>(&topic).await.map(|()| rate(start));
         }
-        Ok(self.most as f64 / start.elapsed().as_secs_f64())
+        let redriving = matches!(self.site.load.flow, Flow::Redrive(_));
+        REJECTING.store(redriving, Relaxed);
+        let consumers = Consumers::here(runtime);
+        if redriving {
+            start.0 = self.redrive(&topic).await?;
+        } else {
+            // Starting and stopping would weigh more on a short backlog, and flatter a long one.
+            self.arrivals.reach(self.most / 10).await?;
+            start = (Instant::now(), self.arrivals.count());
+        }
+        self.arrivals.reach(self.most).await?;
+        let rate = rate(start);
+        consumers.stop().await.map(|()| rate)
     }
 
     async fn replay<M: Freight>(&self, topic: &Topic) -> Result<()> {
