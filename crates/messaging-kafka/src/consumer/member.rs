@@ -26,6 +26,8 @@ use crate::health::Health;
 use crate::reader::{Reader, committed, partition_list};
 
 const TICK: Duration = Duration::from_millis(50);
+/// One event may hide others behind it, for which no bell rings. So a member ticks quickly for this long after any.
+const ALERT_FOR: Duration = Duration::from_secs(2);
 
 pub(super) type Client = BaseConsumer<Events>;
 pub(super) type Newcomer = Reader<Events>;
@@ -97,6 +99,7 @@ impl Member {
             };
             self.finish_if_failed(self.open_lanes(starts.iter().map(at).collect()));
         }
+        let mut stirred = Instant::now();
         while !self.shared.leaving.is_cancelled() {
             self.follow_lease();
             self.drain_events();
@@ -107,8 +110,14 @@ impl Member {
                     Change::GiveUp(partitions) => self.try_to_give_up(partitions),
                 };
                 *self.client.context().pending.lock() = (!done).then_some(change);
+                stirred = Instant::now();
             }
-            thread::park_timeout(TICK);
+            let pause = if stirred.elapsed() < ALERT_FOR { TICK } else { TICK.max(self.shared.plan.lease / 15) };
+            let parked = Instant::now();
+            thread::park_timeout(pause);
+            if parked.elapsed() < pause {
+                stirred = Instant::now();
+            }
         }
     }
 
