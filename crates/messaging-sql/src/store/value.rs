@@ -13,7 +13,7 @@ pub(crate) enum Value<'a> {
     /// For `= ANY($n)`.
     Ints(&'a [i64]),
     /// Rows of this many integers each, for [`Session::table`](super::Session::table).
-    Table(&'a [i64], usize),
+    Table(&'a [i64], #[cfg_attr(not(feature = "sqlite"), allow(dead_code))] usize),
     Text(&'a str),
     Blob(&'a [u8]),
 }
