@@ -19,7 +19,7 @@ macro_rules! serde_as_text {
 
 /// Declares a name: shared text that has passed `$valid`.
 macro_rules! name {
-    ($(#[$doc:meta])* $name:ident, $kind:ident, $what:literal, $valid:expr, $rule:literal) => {
+    ($(#[$doc:meta])* $name:ident, $kind:ident, $what:literal, $valid:expr, $rule:expr) => {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub struct $name(Arc<str>);
@@ -81,6 +81,7 @@ use crate::{Error, ErrorKind, Result};
 
 pub(crate) const IDENTITY_PREFIX: &str = "urn:message:";
 const MAX_ATTRIBUTE_NAME_BYTES: usize = 4096;
+const PART_RULE: &str = "use 1 to 48 of a-z, 0-9, `_` and `-`, starting with a letter or digit";
 
 name! {
     /// Where messages are published: `[a-z0-9][a-z0-9._-]{0,127}`, not ending in `.dlq`.
@@ -101,8 +102,7 @@ name! {
 
 name! {
     /// An application's name, and the first part of its subscribers' names: `[a-z0-9][a-z0-9_-]{0,47}`.
-    Service, InvalidName, "service name", is_part,
-    "use 1 to 48 of a-z, 0-9, `_` and `-`, starting with a letter or digit"
+    Service, InvalidName, "service name", is_part, PART_RULE
 }
 
 name! {
@@ -204,9 +204,8 @@ impl Subscriber {
     /// Joins two parts, each `[a-z0-9][a-z0-9_-]{0,47}`.
     pub fn new(service: &str, subscription: &str) -> Result<Self> {
         let service = Service::new(service)?;
-        if !is_word(subscription, 48, false) {
-            let rule = "use 1 to 48 of a-z, 0-9, `_` and `-`, starting with a letter or digit";
-            let problem = format!("{} is not a valid subscription name: {rule}", Quoted(subscription));
+        if !is_part(subscription) {
+            let problem = format!("{} is not a valid subscription name: {PART_RULE}", Quoted(subscription));
             return Err(Error::new(ErrorKind::InvalidName, problem));
         }
         format!("{service}.{subscription}").parse()

@@ -24,19 +24,11 @@ impl Tables {
         marks.dedup();
         let mut new = HashSet::new();
         for marks in marks.chunks(LONGEST_LIST) {
-            if marks.len() > 1 {
-                let values = repeat(&format!("(?, {{now}} + {})", micros(keep)), marks.len());
-                let arguments: Vec<_> = marks.iter().map(|mark| Arg::Bytes(mark)).collect();
-                let insert = insert_marks(self.dialect(), &values);
-                if self.dialect() != Dialect::MySql {
-                    for row in session.query(self.once(&format!("{insert} RETURNING mark")), &arguments).await? {
-                        new.extend(Mark::try_from(row.bytes(0)?));
-                    }
-                    continue;
-                } else if added(session.change(self.once(&insert), &arguments).await)? {
-                    new.extend(marks);
-                    continue;
-                }
+            if marks.len() > 1
+                && let Some(together) = self.add_together(session, marks, keep).await?
+            {
+                new.extend(together);
+                continue;
             }
             for mark in marks {
                 let inserted = session.change(self.mark.clone(), &[Arg::Bytes(mark), Arg::Int(micros(keep))]);
@@ -44,6 +36,25 @@ impl Tables {
             }
         }
         Ok(new)
+    }
+
+    /// Returns the new marks, or `None` if it added none because MySQL met a duplicate.
+    async fn add_together(
+        &self,
+        session: &mut dyn Session,
+        marks: &[Mark],
+        keep: Duration,
+    ) -> sqlx::Result<Option<Vec<Mark>>> {
+        let insert = insert_marks(self.dialect(), &repeat(&format!("(?, {{now}} + {})", micros(keep)), marks.len()));
+        let arguments: Vec<_> = marks.iter().map(|mark| Arg::Bytes(mark)).collect();
+        if self.dialect() == Dialect::MySql {
+            return Ok(added(session.change(self.once(&insert), &arguments).await)?.then(|| marks.to_vec()));
+        }
+        let mut new = Vec::new();
+        for row in session.query(self.once(&format!("{insert} RETURNING mark")), &arguments).await? {
+            new.extend(Mark::try_from(row.bytes(0)?));
+        }
+        Ok(Some(new))
     }
 
     pub(crate) async fn has_mark(&self, mark: &Mark) -> sqlx::Result<bool> {
